@@ -1,0 +1,1 @@
+"""Evaluate causal models against experiments by the Interventional KL divergence."""

@@ -1,0 +1,1 @@
+"""Models and family statistics for each kind of distribution."""

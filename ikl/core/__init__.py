@@ -1,0 +1,1 @@
+"""What every layer shares: graphs, environments, results and errors."""

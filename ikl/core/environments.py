@@ -1,0 +1,226 @@
+"""Environments: samples or known models, each with the variables that were intervened on."""
+
+import zlib
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+from types import MappingProxyType
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ikl.core import columns
+from ikl.core.errors import IKLError
+from ikl.core.model import Model
+from ikl.core.names import Name, Names, as_names, key, listing
+from ikl.core.result import Result, Section, jsonable
+from ikl.core.text import count
+
+Source = pd.DataFrame | Model
+
+
+def generator(seed: int, *names: Name) -> np.random.Generator:
+    """A random stream that depends on names and not on positions."""
+    if not isinstance(seed, Integral) or seed < 0:
+        raise IKLError(f"seed must be a whole number from 0 up, not {seed!r}.")
+    return np.random.default_rng([int(seed), *(zlib.crc32(key(name).encode()) for name in names)])
+
+
+class Environments(Result):
+    """Checked sources and targets. `ikl.Environments` adds the conversion of users' objects.
+
+    `categorical` is None for the rule in `columns.coded`, True for all variables, False for only those that
+    hold text, or the numeric columns that are categories. `notes` say what a reader decided or left out.
+    """
+
+    def __init__(
+        self,
+        sources: Mapping[Name, Source],
+        targets: Mapping[Name, Iterable[Name]],
+        *,
+        covariates: Iterable[Name] = (),
+        groups: Name | None = None,
+        categorical: Iterable[Name] | bool | None = None,
+        notes: Iterable[str] = (),
+    ) -> None:
+        if not sources:
+            raise IKLError("There are no environments: the data are empty.")
+        self._sources = _aligned(sources)
+        every = list(dict.fromkeys(c for source in self._sources.values() for c in _columns(source)))
+        known = Names(every)
+        self.covariates = tuple(known.find(c, "Covariate") for c in as_names(covariates))
+        self.groups = None if groups is None else known.find(groups, "Group column")
+        aside = {*self.covariates, self.groups} - {None}
+        for name, source in self._sources.items():
+            if aside and (isinstance(source, Model) or not aside <= set(source.columns)):
+                raise IKLError(f"Environment {str(name)!r} must be a table with the columns {listing(aside)}.")
+        self.variables = tuple(c for c in every if c not in aside)
+        if not self.variables:
+            raise IKLError("No variable is left to score: every column is a covariate or a group.")
+        self._targets = _matched_targets(targets, self._sources, Names(self.variables))
+        self.categorical = self._categories(categorical, known)
+        self.notes = tuple(notes)
+        self.cache: dict[Any, Any] = {}  # statistics that later calls reuse
+
+    def _categories(self, choice: Iterable[Name] | bool | None, known: Names) -> tuple[Name, ...]:
+        tables = {n: s for n, s in self._sources.items() if not isinstance(s, Model)}
+        found = columns.labelled(tables.values())
+        for source in self._sources.values():
+            found.update(source.states if isinstance(source, Model) else ())
+        if choice is None and tables:
+            found |= columns.coded(tables, [c for c in self.variables + self.covariates if c not in found])
+        elif choice is True:
+            found.update(self.variables)
+        elif choice is not False:
+            found.update(known.find(c, "Categorical column") for c in as_names(choice))
+        return tuple(c for c in self.variables + self.covariates if c in found)
+
+    @property
+    def sources(self) -> Mapping[Name, Source]:
+        """Each environment's table or model."""
+        return MappingProxyType(self._sources)
+
+    @property
+    def targets(self) -> Mapping[Name, tuple[Name, ...]]:
+        """The variables that each environment intervenes on."""
+        return MappingProxyType(self._targets)
+
+    @property
+    def names(self) -> tuple[Name, ...]:
+        """The environments' names."""
+        return tuple(self._sources)
+
+    @property
+    def partial(self) -> bool:
+        """Whether some environment observes only some of the variables."""
+        return len({len(_columns(source)) for source in self._sources.values()}) > 1
+
+    def observed(self, name: Name) -> tuple[Name, ...]:
+        """The variables that one environment observes."""
+        here = set(_columns(self[name]))
+        return tuple(v for v in self.variables if v in here)
+
+    def __getitem__(self, name: Name) -> Source:
+        return self._sources[Names(self._sources, "the environments").find(name, "Environment")]
+
+    def __iter__(self) -> Any:
+        return iter(self._sources)
+
+    def __len__(self) -> int:
+        return len(self._sources)
+
+    def derived(self, sources: Mapping[Name, Source], **changes: Any) -> Self:
+        """Environments with other sources or settings, and otherwise like these."""
+        settings: dict[str, Any] = {
+            "targets": {name: self._targets[name] for name in sources if name in self._targets},
+            "covariates": self.covariates,
+            "groups": self.groups,
+            "categorical": self.categorical,
+            "notes": self.notes,
+        }
+        new = type(self).__new__(type(self))
+        Environments.__init__(new, sources, **settings | changes)
+        return new
+
+    def sample(self, n: int | Mapping[Name, int], seed: int = 0) -> Self:
+        """`n` rows per environment, drawn from a model or, without replacement, from a table."""
+        drawn = {}
+        for name, source in self._sources.items():
+            size = n.get(name) if isinstance(n, Mapping) else n
+            if not isinstance(size, Integral) or size < 2:
+                raise IKLError(f"Environment {str(name)!r} needs a whole number of rows from 2 up, not {size}.")
+            rng = generator(seed, name)
+            if isinstance(source, Model):
+                drawn[name] = source.sample(int(size), seed=int(rng.integers(2**63)))
+            elif size > len(source):
+                raise IKLError(f"Environment {str(name)!r} has {len(source)} rows, fewer than {size}.")
+            else:
+                drawn[name] = source.iloc[np.sort(rng.choice(len(source), size, replace=False))]
+        return self.derived(drawn)
+
+    def split(self, fraction: float = 0.5, seed: int = 0) -> tuple[Self, Self]:
+        """Two disjoint parts, the first with `fraction` of each environment's rows. Groups stay whole."""
+        if not 0 < fraction < 1:
+            raise IKLError(f"The fraction must lie between 0 and 1, not {fraction}.")
+        first, second = {}, {}
+        for name, table in self._tables("split").items():
+            if self.groups is None:
+                units, rank = np.arange(len(table)), generator(seed, name).random(len(table))
+            else:
+                units, labels = pd.factorize(table[self.groups])
+                rank = np.array([generator(seed, label).random() for label in labels])
+            size = round(fraction * len(rank))
+            if not 0 < size < len(rank):
+                raise IKLError(f"Environment {str(name)!r} has too few rows or groups to split at {fraction}.")
+            chosen = np.isin(units, np.argsort(rank)[:size])
+            first[name], second[name] = table[chosen], table[~chosen]
+        return self.derived(first), self.derived(second)
+
+    def to_frame(self, env: Name = "environment") -> pd.DataFrame:
+        """All rows in one table, with the environment's name in the column `env`."""
+        return pd.concat(self._tables("list"), names=[env]).reset_index(0).reset_index(drop=True)
+
+    def _tables(self, verb: str) -> dict[Name, pd.DataFrame]:
+        for name, source in self._sources.items():
+            if isinstance(source, Model):
+                raise IKLError(f"Environment {str(name)!r} is a model with no rows to {verb}. Call sample(n).")
+        return dict(self._sources)
+
+    def _listed(self) -> dict[Name, dict[str, Any]]:
+        return {
+            name: {"rows": "exact" if isinstance(s, Model) else len(s), "targets": self._targets[name]}
+            for name, s in self._sources.items()
+        }
+
+    def summary(self) -> str:
+        untouched = sum(not targets for targets in self._targets.values())
+        categories = sum(v in self.categorical for v in self.variables)
+        return (
+            f"{count(len(self), 'environment')} ({untouched or 'none'} observational) over "
+            f"{count(len(self.variables), 'variable')} ({categories or 'none'} categorical)."
+        )
+
+    def sections(self) -> list[Section]:
+        table = pd.DataFrame.from_dict(self._listed(), orient="index").rename_axis("environment")
+        return [("", table), ("Notes", self.notes)]
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = ("variables", "categorical", "covariates", "groups", "notes")
+        return jsonable({"environments": self._listed()} | {name: getattr(self, name) for name in fields})
+
+
+def _columns(source: Source) -> Any:
+    return source.graph.nodes if isinstance(source, Model) else source.columns.tolist()
+
+
+def _aligned(sources: Mapping[Name, Source]) -> dict[Name, Source]:
+    """Checked sources, with each variable spelled as in the first source that has it."""
+    aligned: dict[Name, Source] = {}
+    spelled: dict[Name, None] = {}
+    for name, source in sources.items():
+        if not isinstance(source, Model):
+            # Statistics are cached, so later edits to the user's table must not reach ours.
+            source = columns.checked(name, source).copy(deep=int(pd.__version__.split(".")[0]) < 3)
+        here = _columns(source)
+        if new := [column for column in here if column not in spelled]:
+            others = Names(spelled.keys() - set(here))
+            if names := others.match([column for column in new if column in others], "Column"):
+                source = source.renamed(names) if isinstance(source, Model) else source.rename(columns=names)
+            spelled.update(dict.fromkeys(_columns(source)))
+        aligned[name] = source
+    return aligned
+
+
+def _matched_targets(
+    targets: Mapping[Name, Iterable[Name]], sources: Mapping[Name, Source], variables: Names
+) -> dict[Name, tuple[Name, ...]]:
+    if not isinstance(targets, Mapping):
+        raise IKLError("targets must map each environment to its targets, such as {'ctrl': [], 'ko': ['A']}.")
+    entry = Names(sources).match(targets, "The targets' environment")
+    given = {entry[name]: as_names(nodes) for name, nodes in targets.items()}
+    if missing := [name for name in sources if name not in given]:
+        raise IKLError(
+            f"Environment {listing(missing)} has no entry in the targets. "
+            "List its targets, or give it an empty entry if it is observational."
+        )
+    return {name: as_names([variables.find(t, "Target") for t in given[name]]) for name in sources}

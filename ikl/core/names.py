@@ -1,0 +1,87 @@
+"""Matching users' names across data, graphs and targets."""
+
+import difflib
+import unicodedata
+from collections.abc import Hashable, Iterable
+from itertools import islice
+from typing import Any
+
+from ikl.core.errors import IKLError
+
+Name = Hashable
+
+
+def key(name: Name) -> str:
+    """What is left of a name without its case, surrounding spaces and type."""
+    if isinstance(name, float) and name.is_integer():
+        name = int(name)
+    return unicodedata.normalize("NFC", str(name)).strip().casefold()
+
+
+def canonical(names: Iterable[Name]) -> tuple[Name, ...]:
+    """One order for any set of names, so that no result depends on the order given."""
+    return tuple(sorted(names, key=lambda name: (key(name), str(name))))
+
+
+def listing(names: Iterable[Name], limit: int = 8) -> str:
+    """Quote the first few names for a message."""
+    rest = iter(names)
+    shown = ", ".join(repr(str(name)) for name in islice(rest, limit))
+    more = sum(1 for _ in rest)
+    return f"{shown} and {more} more" if more else shown
+
+
+def as_names(names: Any) -> tuple[Name, ...]:
+    """A collection of names without repeats; a lone name is a collection of one."""
+    if names is None:
+        return ()
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        return (names,)
+    return tuple(dict.fromkeys(names))
+
+
+class Names:
+    """Known names, looked up exactly or else by `key` where that leaves one match."""
+
+    def __init__(self, known: Iterable[Name], where: str = "the data") -> None:
+        self._exact = {name: name for name in known}
+        self._where = where
+        self._loose: dict[str, list[Name]] | None = None
+
+    def _matches(self, name: Name) -> list[Name]:
+        if name in self._exact:
+            return [self._exact[name]]
+        if self._loose is None:
+            self._loose = {}
+            for known in self._exact:
+                self._loose.setdefault(key(known), []).append(known)
+        close = self._loose.get(key(name), [])
+        return [known for known in close if str(known).strip() == str(name).strip()] or close
+
+    def __contains__(self, name: Name) -> bool:
+        return bool(self._matches(name))
+
+    def find(self, name: Name, what: str = "Node") -> Name:
+        """The known spelling of `name`, or an error that lists the nearest names."""
+        matches = self._matches(name)
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise IKLError(
+                f"{what} {str(name)!r} could be any of {listing(matches)} in {self._where}. Spell it exactly."
+            )
+        spelled = {key(known): known for known in self._exact}
+        near = difflib.get_close_matches(key(name), spelled, n=3, cutoff=0.4)
+        hint = f"Nearest: {listing(spelled[n] for n in near)}" if near else f"Known: {listing(self._exact)}"
+        raise IKLError(f"{what} {str(name)!r} is not in {self._where}. {hint}.")
+
+    def match(self, names: Iterable[Name], what: str = "Node") -> dict[Name, Name]:
+        """Map each name to its known spelling, refusing to make two names one."""
+        taken: dict[Name, Name] = {}
+        for name in names:
+            known = self.find(name, what)
+            if taken.setdefault(known, name) != name:
+                raise IKLError(
+                    f"{listing([taken[known], name])} both match {str(known)!r} in {self._where}. Rename one."
+                )
+        return {name: known for known, name in taken.items()}

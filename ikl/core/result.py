@@ -1,0 +1,85 @@
+"""What every result can do: explain itself, turn into plain data and draw itself."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ikl.core.text import cell, plain
+
+Section = tuple[str, pd.DataFrame | Sequence[str]]
+SHOWN = 30  # rows of a section that a display shows
+
+
+def report_layer() -> ModuleType:
+    """The report layer, loaded on first use. This is the one import that points up."""
+    import ikl.report
+
+    return ikl.report
+
+
+def jsonable(value: Any) -> Any:
+    """Plain data that is valid JSON: NaN becomes None and infinities become "inf" and "-inf"."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, Result):
+        return value.to_dict()
+    if isinstance(value, pd.DataFrame):
+        value = value.to_dict("index")
+    if isinstance(value, Mapping | pd.Series):
+        return {str(name): jsonable(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    if value is None or value is pd.NA:
+        return None
+    return value if isinstance(value, bool | int | float | str) else str(value)
+
+
+def shown(body: pd.DataFrame | Sequence[str]) -> tuple[pd.DataFrame | list[str], str]:
+    """The first rows of a section as text, and a line that counts the rest."""
+    more = f"... and {len(body) - SHOWN:,} more" if len(body) > SHOWN else ""
+    if not isinstance(body, pd.DataFrame):
+        return [plain(line) for line in body[:SHOWN]], more
+    head = body.head(SHOWN)
+    head = head.reset_index() if head.index.name is not None else head
+    return head.astype(object).map(cell).rename(columns=plain), more
+
+
+class Result(ABC):
+    """A frozen object that opens with a sentence on what it means, in a terminal and in a notebook."""
+
+    @abstractmethod
+    def summary(self) -> str:
+        """One or two sentences on what this result means."""
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """The result as plain data that is valid JSON."""
+
+    def sections(self) -> list[Section]:
+        """Titled tables or lists of lines that follow the summary. A table's index shows if it is named."""
+        return []
+
+    def __repr__(self) -> str:
+        parts = [plain(self.summary())]
+        for title, body in self.sections():
+            if len(body):
+                rows, more = shown(body)
+                lines = _aligned(rows) if isinstance(rows, pd.DataFrame) else [f"- {line}" for line in rows]
+                parts.append("\n".join(filter(None, [plain(title), *lines, more])))
+        return "\n\n".join(parts)
+
+    def _repr_html_(self) -> str:
+        return str(report_layer().to_html(self))
+
+
+def _aligned(table: pd.DataFrame) -> list[str]:
+    rows = [list(table.columns), *table.to_numpy().tolist()]
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

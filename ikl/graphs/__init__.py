@@ -1,0 +1,1 @@
+"""Paths, equivalence classes, the verifier and experiment design."""

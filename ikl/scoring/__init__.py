@@ -1,0 +1,1 @@
+"""KL, IKL, comparison, uncertainty and orientation."""
