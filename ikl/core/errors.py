@@ -1,4 +1,4 @@
-"""The one exception that bad input raises."""
+"""The exceptions that bad input raises."""
 
 
 class IKLError(ValueError):
@@ -7,5 +7,9 @@ class IKLError(ValueError):
     >>> import ikl
     >>> ikl.Graph([("a", "b"), ("b", "a")])
     Traceback (most recent call last):
-    ikl.core.errors.IKLError: The graph has a cycle: ...
+    ikl.core.errors.UnscorableGraph: The graph has a cycle: ...
     """
+
+
+class UnscorableGraph(IKLError):
+    """A graph that was read right but stands for no DAG. In a comparison it gets a row that says why."""

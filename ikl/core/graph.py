@@ -6,7 +6,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from ikl.core.errors import IKLError
+from ikl.core.errors import IKLError, UnscorableGraph
 from ikl.core.names import Name, listing
 from ikl.core.result import Result, Section, jsonable, report_layer
 from ikl.core.text import count
@@ -58,7 +58,7 @@ class Graph(Result):
             if b in parents.setdefault(a, {}) or a in parents.setdefault(b, {}):
                 raise IKLError(f"The edge between {listing([a, b])} is both directed and undirected.")
             if a == b:
-                raise IKLError(f"The graph has a cycle: {str(a)!r} is joined to itself.")
+                raise UnscorableGraph(f"The graph has a cycle: {str(a)!r} is joined to itself.")
         self._freeze({n: tuple(p) for n, p in parents.items()}, tuple(lines.values()), positional, cyclic)
 
     @classmethod
@@ -75,7 +75,7 @@ class Graph(Result):
         if len(order) < len(parents) and not cyclic:
             cycle = _cycle(parents, set(order))
             path = " -> ".join(map(str, cycle if len(cycle) <= 21 else [*cycle[:20], "..."]))
-            raise IKLError(f"The graph has a cycle: {path}. Remove or reverse one of these edges.")
+            raise UnscorableGraph(f"The graph has a cycle: {path}. Remove or reverse one of these edges.")
         vars(self).update(_parents=parents, undirected=lines, positional=positional, order=order)
 
     @property

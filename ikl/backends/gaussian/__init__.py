@@ -1,0 +1,1 @@
+"""Linear-Gaussian models, and their family statistics from models and from samples."""

@@ -1,0 +1,165 @@
+"""Linear-Gaussian models."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ikl.core.environments import generator
+from ikl.core.errors import IKLError
+from ikl.core.graph import Graph
+from ikl.core.model import Intervention, Model
+from ikl.core.names import Name, Names, canonical
+from ikl.core.result import Section, jsonable
+from ikl.core.text import count
+
+LOG_2PI = math.log(2 * math.pi)
+
+
+def _number(value: Any, what: str) -> float:
+    try:
+        if math.isfinite(number := float(value)):
+            return number
+    except (TypeError, ValueError):
+        pass
+    raise IKLError(f"{what} must be a finite number, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Linear:
+    """The mechanism X = intercept + Σ weight · parent + N(0, variance). Variance 0 is for a constant.
+
+    >>> import ikl
+    >>> ikl.Linear({"X": 2.0}, variance=0.5)
+    Linear(weights={'X': 2.0}, intercept=0.0, variance=0.5)
+    """
+
+    weights: Mapping[Name, float] = field(default_factory=dict)
+    intercept: float = 0.0
+    variance: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.weights, Mapping):
+            raise IKLError("The weights must map each parent to a number, such as {'X': 2.0}.")
+        vars(self).update(
+            weights={p: _number(w, f"The weight of {str(p)!r}") for p, w in self.weights.items()},
+            intercept=_number(self.intercept, "The intercept"),
+            variance=_number(self.variance, "The variance"),
+        )
+        if self.variance < 0 or (self.variance == 0 and self.weights):
+            raise IKLError(f"The variance must be positive, or 0 with no parents; it is {self.variance}.")
+
+    def mean(self, values: Any) -> Any:
+        """The mean given the parents' columns in `values`."""
+        return self.intercept + sum(self.weights[p] * values[p] for p in canonical(self.weights))
+
+
+class GaussianModel(Model):
+    """A linear-Gaussian causal model: one `Linear` mechanism per node.
+
+    >>> import ikl
+    >>> model = ikl.GaussianModel({"X": ikl.Linear(), "Y": ikl.Linear({"X": 2.0})})
+    >>> model.graph.edges, model.intervene(ikl.do("X", 1.0)).sample(3)["X"].tolist()
+    ((('X', 'Y'),), [1.0, 1.0, 1.0])
+    """
+
+    def __init__(self, mechanisms: Mapping[Name, Linear]) -> None:
+        for node, mechanism in mechanisms.items():
+            if not isinstance(mechanism, Linear):
+                raise IKLError(f"The mechanism of {str(node)!r} in a Gaussian model must be an ikl.Linear.")
+        self._mechanisms = dict(mechanisms)
+        self.graph = Graph.from_parents({node: m.weights for node, m in mechanisms.items()})
+
+    @property
+    def mechanisms(self) -> Mapping[Name, Linear]:
+        """Each node's mechanism."""
+        return MappingProxyType(self._mechanisms)
+
+    def arrays(self, order: Sequence[Name]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Weights (effect by cause), intercepts and variances, with the nodes in `order`."""
+        at = {node: i for i, node in enumerate(order)}
+        mechanisms = [self._mechanisms[node] for node in order]
+        weights = np.zeros((len(order), len(order)))
+        for row, mechanism in zip(weights, mechanisms):
+            for parent, weight in mechanism.weights.items():
+                row[at[parent]] = weight
+        return weights, np.array([m.intercept for m in mechanisms]), np.array([m.variance for m in mechanisms])
+
+    def sample(self, n: int = 1000, seed: int = 0) -> pd.DataFrame:
+        nodes = canonical(self.graph.nodes)
+        table = generator(seed).standard_normal((len(nodes), n))
+        values = dict(zip(nodes, table))
+        for node in self.graph.order:
+            mechanism = self._mechanisms[node]
+            values[node] *= math.sqrt(mechanism.variance)
+            values[node] += mechanism.mean(values)
+        return pd.DataFrame(table.T, columns=pd.Index(nodes, tupleize_cols=False))[list(self.graph.nodes)]
+
+    def log_density(self, rows: pd.DataFrame) -> pd.DataFrame:
+        columns = Names(rows.columns)
+        values = {node: rows[columns.find(node)].to_numpy(float) for node in self.graph.nodes}
+        densities = {}
+        for node, mechanism in self._mechanisms.items():
+            error, variance = values[node] - mechanism.mean(values), mechanism.variance
+            if variance:
+                densities[node] = -(LOG_2PI + math.log(variance) + error**2 / variance) / 2
+            else:
+                densities[node] = np.where(error == 0, 0.0, -np.inf)
+        return pd.DataFrame(densities, index=rows.index)
+
+    def intervene(self, *interventions: Intervention) -> "GaussianModel":
+        mechanisms, nodes = dict(self._mechanisms), Names(self.graph.nodes, "the model")
+        for change in interventions:
+            node = nodes.find(change.node, "Target")
+            old, new = mechanisms[node], change.value
+            if change.kind == "do":
+                new = Linear({}, _number(new, f"The value of {str(node)!r}"), 0.0)
+            elif change.kind == "shift":
+                new = Linear(old.weights, old.intercept + new, old.variance)
+            elif isinstance(new, Linear):
+                weights = {nodes.find(parent, "Parent"): w for parent, w in new.weights.items()}
+                new = Linear(weights, new.intercept, new.variance)
+            mechanisms[node] = new
+        return GaussianModel(mechanisms)
+
+    def renamed(self, names: Mapping[Name, Name]) -> "GaussianModel":
+        return GaussianModel(
+            {
+                names.get(node, node): Linear(
+                    {names.get(p, p): w for p, w in m.weights.items()}, m.intercept, m.variance
+                )
+                for node, m in self._mechanisms.items()
+            }
+        )
+
+    def to_pgmpy(self) -> Any:
+        from pgmpy.factors.continuous import LinearGaussianCPD
+        from pgmpy.models import LinearGaussianBayesianNetwork
+
+        network = LinearGaussianBayesianNetwork()
+        network.add_nodes_from(self.graph.nodes)
+        network.add_edges_from(self.graph.edges)
+        for node, m in self._mechanisms.items():
+            beta = [m.intercept, *m.weights.values()]
+            network.add_cpds(LinearGaussianCPD(node, beta, math.sqrt(m.variance), list(m.weights)))
+        return network
+
+    def summary(self) -> str:
+        nodes, edges = count(len(self.graph.nodes), "node"), count(len(self.graph.edges), "edge")
+        return f"A linear-Gaussian model with {nodes} and {edges}."
+
+    def sections(self) -> list[Section]:
+        lines = [
+            f"{node} = {m.intercept:.3g}"
+            + "".join(f" {'-' if w < 0 else '+'} {abs(w):.3g} {p}" for p, w in m.weights.items())
+            + (f" + N(0, {m.variance:.3g})" if m.variance else "")
+            for node, m in self._mechanisms.items()
+        ]
+        return [("Mechanisms", lines)]
+
+    def to_dict(self) -> dict[str, Any]:
+        return jsonable({"mechanisms": {node: vars(m) for node, m in self._mechanisms.items()}})
