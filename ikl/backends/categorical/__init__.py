@@ -1,0 +1,1 @@
+"""Categorical distributions: models with probability tables, exact inference and counting."""
