@@ -1,0 +1,110 @@
+"""Edge lists, in memory or as the cells of a sheet."""
+
+import math
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from ikl.core.errors import IKLError
+from ikl.core.names import key, listing
+from ikl.io.graphs.draft import ARROW, TAIL, Draft, Options, check_edges, marks
+
+_CAUSES = "from source src cause parent regulator tf start origin tail predictor upstream sender"
+_EFFECTS = "to target tgt dst dest destination effect child end head sink response downstream receiver"
+_WEIGHTS = "weight weights strength coefficient coef beta value score importance probability prob edge"
+_KINDS = {"directed": (TAIL, ARROW), "undirected": (TAIL, TAIL), "bidirected": (ARROW, ARROW)}
+_TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+
+
+def number(cell: Any) -> float | None:
+    """A cell as a number. R's TRUE and FALSE and decimal commas count."""
+    try:
+        return float(cell.replace(",", ".").replace("−", "-") if isinstance(cell, str) else cell)
+    except (TypeError, ValueError, OverflowError):
+        return _TRUTH.get(key(cell))
+
+
+def header_columns(header: Sequence[Any]) -> tuple[int, int] | None:
+    """The columns of the causes and the effects, if the header names them."""
+    words = [re.sub(r"[\W_]|(?<=.)(node|gene|variable|var|name|id|s)$", "", key(cell)) for cell in header]
+    causes = [i for i, word in enumerate(words) if word in _CAUSES.split()]
+    effects = [i for i, word in enumerate(words) if word in _EFFECTS.split()]
+    return (causes[0], effects[0]) if causes and effects else None
+
+
+def from_edges(rows: Sequence[Sequence[Any]], options: Options, header: Sequence[Any] | None = None) -> Draft:
+    """The edges of a table with two columns of names, and perhaps one of weights or of edge symbols."""
+    check_edges(len(rows))
+    draft = Draft()
+    if not rows:
+        return draft
+    width = max(len(header or ()), *map(len, rows))
+    rows = [[*map(_tidy, row), *[""] * (width - len(row))] for row in rows]
+    cause, effect, kind, weight = _columns(rows, header, width)
+    for row in rows:
+        a, b = row[cause], row[effect]
+        if not isinstance(a, Hashable) or not isinstance(b, Hashable):
+            raise IKLError(f"Each edge must be a (cause, effect) pair of names, not {listing(row)}.")
+        draft.nodes.update((node, None) for node in (a, b) if node != "")
+        if a != "" and b != "" and (weight is None or _present(row, row[weight], options.threshold)):
+            draft.add(a, b, *((TAIL, ARROW) if kind is None else _kind(row[kind], row)))
+    if weight is not None and options.threshold is None:
+        draft.hint = "If small weights are noise, drop them with threshold (--threshold)."
+    return draft
+
+
+def _tidy(cell: Any) -> Any:
+    if isinstance(cell, str):
+        return cell.strip()
+    if isinstance(cell, dict):  # networkx's edges(data=True)
+        return cell.get("weight", 1)
+    if isinstance(cell, float):
+        return "" if math.isnan(cell) else int(cell) if cell.is_integer() else cell
+    return "" if cell is None else cell
+
+
+def _symbol(cell: Any) -> tuple[str, str] | None:
+    return (marks(cell) or _KINDS.get(cell.lower())) if isinstance(cell, str) else None
+
+
+def _kind(cell: Any, row: Sequence[Any]) -> tuple[str, str]:
+    if (ends := _symbol(cell)) is None:
+        raise IKLError(f"The row {listing(row)} has an unknown kind of edge. Write -> or --.")
+    return ends
+
+
+def _columns(
+    rows: list[list[Any]], header: Sequence[Any] | None, width: int
+) -> tuple[int, int, int | None, int | None]:
+    """The columns of the causes, the effects, the edge symbols and the weights."""
+    ends = header_columns(header or ())
+    rest = [i for i in range(width) if i not in (ends or ()) and any(row[i] != "" for row in rows)]
+    kind = next((i for i in rest if width > 2 and any(_symbol(row[i]) for row in rows)), None)
+    rest = [i for i in rest if i != kind]
+    if ends is None:
+        if len(rest) not in (2, 3):
+            raise IKLError(
+                f"An edge list needs two columns of names and at most one of weights, but this has {len(rest)}, "
+                f"starting {listing(rows[0], 4)}. Head the two columns 'from' and 'to'."
+            )
+        return rest[0], rest[1], kind, rest[2] if len(rest) == 3 else None
+    titles = dict(enumerate(map(key, header or ())))
+    named = [i for i in rest if titles.get(i) in _WEIGHTS.split()]
+    numeric = [i for i in rest if i > max(ends) and any(number(row[i]) is not None for row in rows)]
+    if len(named) != 1 and len(numeric) > 1:
+        raise IKLError(
+            f"The edge list has several columns of numbers: {listing(titles.get(i, i + 1) for i in numeric)}. "
+            "Head the one that holds the weights 'weight', or remove them."
+        )
+    weights = [i for i in named if any(number(row[i]) is not None for row in rows)] or numeric
+    return *ends, kind, weights[0] if weights else None
+
+
+def _present(row: Sequence[Any], cell: Any, threshold: float | None) -> bool:
+    weight = number(cell)
+    if weight is None or math.isnan(weight):
+        raise IKLError(
+            f"The row {listing(row)} has {str(cell)!r} where a weight should be. Give it a number, or head the "
+            "two columns of names 'from' and 'to' and remove the rest."
+        )
+    return abs(weight) > (threshold or 0)

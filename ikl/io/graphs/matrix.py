@@ -1,0 +1,122 @@
+"""Adjacency, weight and endpoint matrices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ikl.core.errors import IKLError
+from ikl.core.names import Name, Names, key, listing
+from ikl.io.graphs.draft import ARROW, CIRCLE, TAIL, Draft, Options, check_edges
+
+# causal-learn's codes. 4 and 5 mark a bidirected edge on top of another one.
+_ENDPOINTS = {-1: TAIL, 1: ARROW, 2: CIRCLE, 4: ARROW, 5: ARROW}
+
+
+def from_matrix(
+    values: Any, options: Options, labels: Sequence[Name] | None = None, rows: str | None = None
+) -> Draft:
+    """The edges of a square matrix. `rows` is the tool's own convention, where the source's type gives it."""
+    matrix = _square(values)
+    size = len(matrix)
+    unnamed = labels is None or [key(label) for label in labels] == list(map(str, range(size)))
+    draft = Draft("undirected", unnamed=unnamed).declare(range(size) if labels is None else labels)
+    nodes = list(draft.nodes)
+    if len(nodes) != size:
+        raise IKLError(f"The matrix has {size} rows but {len(nodes)} names.")
+    if len(bad := np.argwhere(~np.isfinite(matrix))):
+        i, j = bad[0]
+        raise IKLError(
+            f"The matrix has a missing or infinite value in row {i + 1}, column {j + 1}. Put 0 for no edge."
+        )
+    if rows is None:
+        rows = _stated_rows(matrix, options.rows)
+    if rows == "endpoints":
+        _add_endpoints(draft, matrix, nodes)
+    else:
+        _add_weights(draft, matrix if rows == "cause" else matrix.T, nodes, options.threshold)
+    return draft
+
+
+def aligned(values: np.ndarray, index: Sequence[Name], columns: Sequence[Name]) -> np.ndarray:
+    """A labelled matrix with its rows in the order of its columns."""
+    above, beside = [key(name) for name in columns], [key(name) for name in index]
+    if list(index) == list(columns):
+        return values
+    if set(above) != set(beside):
+        if counts_rows(beside):
+            return values
+        odd = [name for name in [*index, *columns] if key(name) in set(above) ^ set(beside)]
+        raise IKLError(
+            f"The matrix's row names differ from its column names: {listing(odd)}. Make them agree."
+        )
+    at = {name: i for i, name in enumerate(columns)}
+    if len(set(index)) < len(index) or len(at) < len(columns):
+        raise IKLError("The matrix has a row or column name twice. Give each node its own name.")
+    known = Names(columns, "the matrix's columns").match(index, "Row")
+    return values[np.argsort([at[known[name]] for name in index])]
+
+
+def counts_rows(cells: Sequence[Any]) -> bool:
+    """Whether cells count up from 0 or 1, as the row labels of pandas and R do."""
+    return any(all(str(cell) == str(i) for i, cell in enumerate(cells, start)) for start in (0, 1))
+
+
+def _square(values: Any) -> np.ndarray:
+    try:
+        matrix = np.asarray(values)
+        matrix = matrix if matrix.dtype.kind in "iuf" else matrix.astype(float, casting=_casting(matrix))
+    except (TypeError, ValueError):
+        raise IKLError("A matrix must hold only real numbers, or true and false.") from None
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise IKLError(f"A graph's matrix must be square, but this one has the shape {matrix.shape}.")
+    return matrix
+
+
+def _casting(matrix: np.ndarray) -> Any:
+    return "safe" if matrix.dtype.kind == "c" else "unsafe"
+
+
+def _stated_rows(matrix: np.ndarray, rows: str | None) -> str:
+    """The user's `rows`, checked against the signs that causal-learn's codes leave."""
+    used = matrix != 0
+    coded = bool(used.any() and (used == used.T).all() and np.isin(matrix[used], list(_ENDPOINTS)).all())
+    coded = coded and bool((matrix[used] != 1).any())
+    if coded and rows != "endpoints":
+        raise IKLError(
+            "The matrix holds causal-learn's endpoint codes, such as the pair (-1, 1), and not weights. "
+            "Pass rows='endpoints' (--rows endpoints)."
+        )
+    if rows is None:
+        raise IKLError(
+            "A matrix does not say which way its edges point. Pass rows='cause' (--rows cause) if the row is the "
+            "cause, as for bnlearn, gCastle, NOTEARS and DAGMA; rows='effect' for pcalg and lingam; or "
+            "rows='endpoints' for causal-learn."
+        )
+    return rows
+
+
+def _add_endpoints(draft: Draft, matrix: np.ndarray, nodes: list[Name]) -> None:
+    used = np.triu((matrix != 0) | (matrix.T != 0))
+    check_edges(np.count_nonzero(used))
+    for i, j in np.argwhere(used).tolist():
+        if matrix[i, j] not in _ENDPOINTS or matrix[j, i] not in _ENDPOINTS:
+            raise IKLError(
+                f"Row {i + 1}, column {j + 1} and its mirror hold ({matrix[i, j]:g}, {matrix[j, i]:g}), which "
+                "are not causal-learn's endpoint codes (-1 tail, 1 arrow, 2 circle). "
+                "For an adjacency matrix, pass rows='cause' or 'effect' (--rows)."
+            )
+        draft.add(nodes[i], nodes[j], _ENDPOINTS[matrix[i, j]], _ENDPOINTS[matrix[j, i]])
+
+
+def _add_weights(draft: Draft, matrix: np.ndarray, nodes: list[Name], threshold: float | None) -> None:
+    used = matrix != 0
+    if (matrix[used] != 1).any():
+        if np.isin(matrix[used], (1, 2, 3)).all() and (used == used.T).all():
+            draft.hint = "Codes 1 to 3 on both sides of every edge suggest a PAG or MAG from pcalg."
+        else:
+            draft.hint = "If small weights are noise, drop them with threshold (--threshold)."
+        draft.both_ways = "cycle"
+        used = np.abs(matrix) > (threshold or 0)
+    check_edges(np.count_nonzero(used))
+    draft.arcs = {(nodes[i], nodes[j]): None for i, j in np.argwhere(used).tolist()}

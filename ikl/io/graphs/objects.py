@@ -1,0 +1,173 @@
+"""Other libraries' graph objects. They are told by their attributes, so no library is imported."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ikl.core.errors import IKLError, UnscorableGraph
+from ikl.core.graph import Graph
+from ikl.io.graphs.draft import ARROW, TAIL, Draft, Options, made_up
+from ikl.io.graphs.edges import from_edges, header_columns
+from ikl.io.graphs.markup import from_json
+from ikl.io.graphs.matrix import aligned, from_matrix
+
+
+def is_networkx(obj: Any) -> bool:
+    """Whether this is a networkx graph. Nobody holds one unless networkx is loaded."""
+    return "networkx" in sys.modules and isinstance(obj, sys.modules["networkx"].Graph)
+
+
+def quick_dag(obj: Any) -> Graph | None:
+    """A plain networkx or pgmpy DAG, by the shortest way. None for anything that needs a closer look."""
+    if (
+        not is_networkx(obj)
+        or not obj.is_directed()
+        or obj.is_multigraph()
+        or hasattr(obj, "undirected_edges")
+    ):
+        return None
+    try:
+        # The public `pred` wraps every node's dict in a view, which doubles the time of a sweep.
+        return Graph.from_parents(obj._pred)
+    except UnscorableGraph:
+        return None
+
+
+def from_object(obj: Any, options: Options) -> Draft:
+    """The edges of anything in memory but text."""
+    if isinstance(obj, Graph):
+        draft = Draft(
+            "cycle", arcs=dict.fromkeys(obj.edges), lines=list(obj.undirected), unnamed=obj.positional
+        )
+        draft.nodes, draft.positional = dict.fromkeys(obj.nodes), obj.positional
+        return draft
+    if is_networkx(obj):
+        return _from_networkx(obj, options)
+    if isinstance(obj, pd.DataFrame):
+        return _from_frame(obj, options)
+    if isinstance(obj, Mapping):
+        return _from_mapping(obj, options)
+    if (draft_of_tool := _from_tool(obj, options)) is not None:
+        return draft_of_tool
+    if _library(obj) == "polars" and hasattr(obj, "columns"):
+        return _from_frame(pd.DataFrame(obj.to_dict(as_series=False)), options)
+    if hasattr(obj, "toarray"):
+        return from_matrix(obj.toarray(), options)
+    if hasattr(obj, "__array__"):
+        return _from_array(np.asarray(obj.detach().cpu() if hasattr(obj, "detach") else obj), options)
+    if isinstance(obj, Iterable) and not isinstance(obj, bytes):
+        return _from_list(list(obj), options)
+    raise IKLError(
+        f"A {type(obj).__name__} is not a graph. Pass a path, a list of (cause, effect) pairs, a matrix, or the "
+        "result of networkx, pgmpy, causal-learn, gCastle or lingam. A learner must be fitted first."
+    )
+
+
+def _library(obj: Any) -> str:
+    return type(obj).__module__.partition(".")[0]
+
+
+def _from_tool(obj: Any, options: Options) -> Draft | None:
+    """A discovery tool's result, whose type settles what the rows mean."""
+    if hasattr(obj, "get_node_names") and hasattr(obj, "graph"):  # causal-learn
+        names = obj.get_node_names()
+        draft = from_matrix(obj.graph, options, names, "endpoints")
+        draft.unnamed = made_up(names)
+        return draft
+    if _library(obj) == "castle" and isinstance(obj, np.ndarray):
+        return from_matrix(obj, options, getattr(obj, "columns", None), "cause")
+    if (matrix := getattr(obj, "causal_matrix", None)) is not None:  # gCastle
+        return from_matrix(matrix, options, getattr(matrix, "columns", None), "cause")
+    if (matrix := getattr(obj, "W_est", None)) is not None:  # DAGMA
+        return from_matrix(matrix, options, rows="cause")
+    for attribute in ("causal_graph_", "G", "graph"):  # pgmpy's learners, causal-learn's PC, models
+        inner = getattr(obj, attribute, None)
+        if inner is not None and inner is not obj:
+            return from_object(inner, options)
+    if (matrix := getattr(obj, "adjacency_matrix_", None)) is not None and _is_lingam(obj):
+        hidden = np.isnan(matrix)  # RCD and ParceLiNGAM mark a hidden common cause so
+        draft = from_matrix(np.where(hidden, 0, matrix), options, rows="effect")
+        for i, j in np.argwhere(hidden)[:1].tolist():
+            draft.add(i, j, ARROW, ARROW)
+        return draft
+    return None if matrix is None else from_object(matrix, options)
+
+
+def _is_lingam(obj: Any) -> bool:
+    return "lingam" in type(obj).__module__.lower() or hasattr(obj, "causal_order_")
+
+
+def _from_networkx(graph: Any, options: Options) -> Draft:
+    draft = Draft("undirected", nodes=dict.fromkeys(graph))
+    if hasattr(graph, "undirected_edges"):  # pgmpy's PDAG; its arcs may be newer than these lists
+        draft.arcs = dict.fromkeys(graph.edges())
+        return draft
+    for a, b, data in graph.edges(data=True):
+        if options.threshold is not None and abs(data.get("weight", np.inf)) <= options.threshold:
+            continue
+        if "marks" in data:  # pgmpy's MAG
+            draft.add(a, b, data["marks"][a], data["marks"][b])
+        elif data.get("type") == "bidirected":  # pgmpy's ADMG
+            draft.add(a, b, ARROW, ARROW)
+        else:
+            draft.add(a, b, TAIL, ARROW if graph.is_directed() else TAIL)
+    return draft
+
+
+def _from_frame(frame: pd.DataFrame, options: Options) -> Draft:
+    header = frame.columns.tolist()
+    numeric = all(dtype.kind in "biuf" for dtype in frame.dtypes)
+    if header_columns(header) is None or frame.index.tolist() == header:
+        if len(header) == len(frame) + 1 and not numeric and set(frame.iloc[:, 0]) == set(header[1:]):
+            return _from_frame(frame.set_index(header[0]).astype(float), options)
+        if len(header) == len(frame) and numeric and _is_matrix(frame.to_numpy(float)):
+            values = aligned(frame.to_numpy(float, na_value=np.nan), frame.index.tolist(), header)
+            return from_matrix(values, options, header)
+        if (
+            len(header) == len(frame)
+            and set(frame.index) == set(header)
+            and header != list(range(len(header)))
+        ):
+            return from_matrix(aligned(frame.to_numpy(), frame.index.tolist(), header), options, header)
+    cells = frame.astype(object).where(frame.notna(), "")
+    return from_edges(cells.to_numpy().tolist(), options, header)
+
+
+def _is_matrix(values: np.ndarray) -> bool:
+    """Whether a square of numbers is a matrix, and not two or three edges between numbered nodes."""
+    ends = values[:, :2]
+    if len(values) not in (2, 3) or not values.diagonal().any():
+        return True
+    return bool((ends < 0).any() or (ends != np.rint(ends)).any() or (ends[:, 0] == ends[:, 1]).any())
+
+
+def _from_array(array: np.ndarray, options: Options) -> Draft:
+    if array.ndim == 2 and array.shape[1] in (2, 3):
+        square = array.shape[0] == array.shape[1] and array.dtype.kind in "biuf"
+        if not square or not _is_matrix(array.astype(float)):
+            return from_edges(array.tolist(), options)
+    return from_matrix(array, options)
+
+
+def _from_list(items: list[Any], options: Options) -> Draft:
+    if len(items) == 2 and hasattr(items[0], "get_node_names"):  # causal-learn's FCI gives (graph, edges)
+        return from_object(items[0], options)
+    for item in items:
+        if isinstance(item, str | bytes | set | frozenset | Mapping) or not isinstance(item, Iterable):
+            raise IKLError(f"Each edge must be a (cause, effect) pair, not {str(item)[:60]!r}.")
+    rows = [list(item) for item in items]
+    pairs = len(rows) == 2 and isinstance(items[0], tuple) and options.rows is None
+    if rows and not pairs and all(len(row) == len(rows) for row in rows):
+        numeric = all(isinstance(cell, int | float | np.number | np.bool_) for row in rows for cell in row)
+        if numeric and _is_matrix(np.array(rows, float)):
+            return from_matrix(rows, options)
+    return from_edges(rows, options)
+
+
+def _from_mapping(mapping: Mapping[Any, Any], options: Options) -> Draft:
+    if hasattr(mapping.get("G"), "get_node_names"):  # causal-learn's GES gives a record
+        return from_object(mapping["G"], options)
+    return from_json(mapping, options)
