@@ -1,0 +1,1 @@
+"""Learned representations: the discrepancy VAE, and scores for latent graphs."""

@@ -1,0 +1,100 @@
+"""Cells as a model sees them: a matrix on the model's scale, and each cell's set of perturbations."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ikl.core.environments import generator
+from ikl.core.errors import IKLError
+from ikl.core.names import Name, canonical
+
+Condition = tuple[str, ...]  # the labels applied together; the control has none
+CHUNK = 2**24  # values made dense at a time
+
+
+def condition_name(condition: Condition) -> str:
+    """`A+B`, or `control`."""
+    return "+".join(condition) or "control"
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Cells by genes. Genes, labels and conditions are in canonical order, and condition 0 is the control."""
+
+    x: Any  # float32: an array, or a CSR matrix
+    genes: tuple[Name, ...]
+    codes: np.ndarray  # each cell's position in `conditions`
+    conditions: tuple[Condition, ...]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """The single perturbations that the conditions are made of."""
+        return tuple(map(str, canonical({label for condition in self.conditions for label in condition})))
+
+    @cached_property
+    def members(self) -> np.ndarray:
+        """Conditions by labels: 1 where the condition applies the label."""
+        position = {label: j for j, label in enumerate(self.labels)}
+        members = np.zeros((len(self.conditions), len(position)), np.float32)
+        for row, condition in zip(members, self.conditions):
+            row[[position[label] for label in condition]] = 1
+        return members
+
+    @cached_property
+    def groups(self) -> list[np.ndarray]:
+        """The rows of each condition. In a part of a split, some may be empty."""
+        sizes = np.bincount(self.codes, minlength=len(self.conditions))
+        return np.split(np.argsort(self.codes, kind="stable"), np.cumsum(sizes)[:-1])
+
+    def dense(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Some rows, or all, as an array."""
+        return as_dense(self.x[rows])
+
+    def take(self, rows: np.ndarray) -> "Cells":
+        """Some cells, under the same genes, labels and conditions."""
+        return replace(self, x=self.x[rows], codes=self.codes[rows])
+
+    def split(self, fraction: float, seed: int) -> tuple["Cells", "Cells"]:
+        """Training and validation cells, each sorted by condition and shuffled within it.
+
+        Every condition keeps cells for training. One too small to spare two gives none for validation.
+        """
+        if not 0 < fraction < 1:
+            raise IKLError(f"validation must be a fraction between 0 and 1, not {fraction}.")
+        kept, held = [], []
+        for condition, rows in zip(self.conditions, self.groups):
+            rows = generator(seed, "split", *condition).permutation(rows)
+            size = min(max(round(fraction * len(rows)), 2), len(rows) - 2) if len(rows) >= 4 else 0
+            held.append(rows[:size])
+            kept.append(rows[size:])
+        return self.take(np.concatenate(kept)), self.take(np.concatenate(held))
+
+    def moments(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Each gene's mean and variance over some rows, or all, in float64."""
+        x = self.x if rows is None else self.x[rows]
+        mean = sum(part.sum(0, dtype=float) for part in chunks(x)) / np.float64(x.shape[0])
+        centre = mean.astype(np.float32)
+        return mean, sum(np.square(part - centre).sum(0, dtype=float) for part in chunks(x)) / x.shape[0]
+
+    def frame(self, rows: np.ndarray) -> pd.DataFrame:
+        """Some rows as a table."""
+        return pd.DataFrame(self.dense(rows), columns=list(self.genes))
+
+
+def as_dense(x: Any) -> np.ndarray:
+    """An array from an array or a sparse matrix."""
+    return x if isinstance(x, np.ndarray) else x.toarray()
+
+
+def chunks(x: Any) -> Iterator[np.ndarray]:
+    """A matrix as dense blocks of rows, so that a sparse one is never dense as a whole."""
+    step = max(CHUNK // max(x.shape[1], 1), 1)
+    for start in range(0, x.shape[0], step):
+        yield as_dense(x[start : start + step])

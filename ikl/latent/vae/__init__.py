@@ -1,0 +1,1 @@
+"""The discrepancy VAE. This is the only package that imports torch."""

@@ -1,0 +1,178 @@
+"""An epoch of Adam steps that never waits for the device. On a GPU each step replays one CUDA graph."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Generator, Tensor, nn
+
+from ikl.core.errors import IKLError
+from ikl.latent.cells import Cells, chunks
+
+DENSE_BYTES = 2**30  # sparse cells are made dense on a CPU up to this size
+BLOCK_BYTES = 2**26  # cells streamed at a time
+WARM_UP = 3
+
+
+def choose_device(name: str) -> torch.device:
+    """The named device; for "auto", a CUDA GPU where there is one."""
+    try:
+        device = torch.device(name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu")
+    except (RuntimeError, TypeError):
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise IKLError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}.")
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise IKLError(f"torch finds no GPU {name!r}. Install a CUDA build of torch, or use device='cpu'.")
+    return device
+
+
+class Stage(ABC):
+    """One run of gradient descent: what to train, on which batches, and how to judge an epoch."""
+
+    name: str = "train"
+    module: nn.Module  # its parameters are trained, and its state is kept from the best epoch
+    terms: tuple[str, ...] = ("loss",)
+    noise: tuple[int, ...] = (0,)  # the shape of the standard normal draws that a step needs
+    epochs: int
+    learning_rate: float = 1e-3
+    first_choice: int = 0  # no earlier epoch can be the best, as while a schedule still changes the loss
+    patience: int | None = None  # stop after this many epochs without a better one
+
+    @abstractmethod
+    def plan(self, rng: np.random.Generator) -> np.ndarray:
+        """An epoch's rows, steps by batch. The shape is the same in every epoch."""
+
+    @abstractmethod
+    def loss(self, x: Tensor, codes: Tensor, noise: Tensor) -> Tensor:
+        """The `terms` for a batch of cells and their conditions. The first is minimised.
+
+        A GPU records this once and replays it, so it must not read a tensor's value, make a shape that
+        depends on one, copy from the host, or use a Python number that `schedule` changes.
+        """
+
+    def schedule(self, epoch: int) -> float:
+        """Set the epoch's weights, in place in tensors, and return a factor for the learning rate."""
+        return 1.0
+
+    @abstractmethod
+    def validate(self) -> dict[str, float]:
+        """Figures for the history. The lowest "validation" marks the best epoch."""
+
+
+def fits(cells: Cells, device: torch.device) -> bool:
+    """Whether the cells can stay on the device as one dense table."""
+    size = 4 * len(cells) * len(cells.genes)
+    if device.type == "cuda":
+        return size <= torch.cuda.mem_get_info(device)[0] // 2
+    return isinstance(cells.x, np.ndarray) or size <= DENSE_BYTES
+
+
+def upload(cells: Cells, device: torch.device) -> Tensor:
+    """All cells as one table on the device."""
+    if isinstance(cells.x, np.ndarray):
+        return torch.as_tensor(cells.x, device=device)
+    table, start = torch.empty(cells.x.shape, device=device), 0
+    for part in chunks(cells.x):
+        table[start : start + len(part)] = torch.from_numpy(part)
+        start += len(part)
+    return table
+
+
+class Stepper:
+    """Every tensor that a step reads has a fixed address, and the step finds its own batch by a cursor."""
+
+    def __init__(self, stage: Stage, cells: Cells, shape: tuple[int, ...], device: torch.device) -> None:
+        self.stage, self.cells, self.device = stage, cells, device
+        steps, batch = shape
+        self.resident = fits(cells, device)
+        self.block = steps if self.resident else max(BLOCK_BYTES // (4 * batch * len(cells.genes)), 1)
+        with device:
+            streamed = (min(self.block, steps) * batch, len(cells.genes))
+            self.table = upload(cells, device) if self.resident else torch.zeros(streamed)
+            self.picks = torch.zeros(steps, 2, batch, dtype=torch.long)  # rows of the table, and conditions
+            self.noise = torch.zeros(steps, *stage.noise)
+            self.cursor = torch.zeros(1, dtype=torch.long)
+            self.totals = torch.zeros(len(stage.terms))
+            self.rate = torch.tensor(stage.learning_rate)
+        self.weights = [p for p in stage.module.parameters() if p.requires_grad]
+        self.optimiser = torch.optim.Adam(
+            self.weights, self.rate, fused=True, capturable=device.type == "cuda"
+        )
+        for weight in self.weights:
+            self.optimiser.state[weight] = {
+                "step": torch.zeros((), device=device),
+                "exp_avg": torch.zeros_like(weight),
+                "exp_avg_sq": torch.zeros_like(weight),
+            }
+        self.advance = self.captured() if device.type == "cuda" else self.step
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors of the module and the optimiser."""
+        moments = {
+            f"adam.{i}.{name}": tensor
+            for i, weight in enumerate(self.weights)
+            for name, tensor in self.optimiser.state[weight].items()
+        }
+        return {f"module.{name}": t for name, t in self.stage.module.state_dict().items()} | moments
+
+    def load(self, state: dict[str, Tensor]) -> None:
+        """Restore a state in place, which keeps a captured step valid."""
+        for name, tensor in self.state().items():
+            tensor.copy_(state[name])
+
+    def step(self) -> None:
+        """One step, on the batch at the cursor."""
+        self.optimiser.zero_grad(set_to_none=True)
+        rows, codes = self.picks.index_select(0, self.cursor)[0]
+        noise = self.noise.index_select(0, self.cursor)[0]
+        terms = self.stage.loss(self.table.index_select(0, rows), codes, noise)
+        terms[0].backward()
+        self.optimiser.step()
+        self.totals += terms.detach()
+        self.cursor += 1
+
+    def captured(self) -> Callable[[], None]:
+        """The step as a CUDA graph. The steps that warm the libraries up are undone."""
+        before = {name: tensor.clone() for name, tensor in self.state().items()}
+        with torch.cuda.device(self.device):
+            side = torch.cuda.Stream()
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                for _ in range(WARM_UP):
+                    self.cursor.zero_()
+                    self.step()
+            torch.cuda.current_stream().wait_stream(side)
+            self.optimiser.zero_grad(set_to_none=True)
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, stream=side):
+                self.step()
+        self.load(before)
+        return graph.replay
+
+    def epoch(self, plan: np.ndarray, factor: float, rng: Generator) -> Tensor:
+        """Queue an epoch's steps, and return the mean of their terms, still on the device."""
+        self.rate.fill_(self.stage.learning_rate * factor)
+        self.noise.normal_(generator=rng)
+        self.cursor.zero_()
+        self.totals.zero_()
+        for steps in self._blocks(plan):
+            for _ in range(steps):
+                self.advance()
+        return self.totals / len(plan)
+
+    def _blocks(self, plan: np.ndarray) -> Iterator[int]:
+        """Put each block's cells in the table, and say how many steps they serve."""
+        rows = plan if self.resident else np.arange(plan.size).reshape(plan.shape) % len(self.table)
+        self._send(np.stack([rows, self.cells.codes[plan]], 1), self.picks)
+        for start in range(0, len(plan), self.block):
+            block = plan[start : start + self.block]
+            if not self.resident:
+                self._send(self.cells.dense(block.ravel()), self.table[: block.size])
+            yield len(block)
+
+    def _send(self, values: np.ndarray, to: Tensor) -> None:
+        # From pinned memory the copy joins the queue, so the host gathers the next block meanwhile.
+        host = torch.from_numpy(values)
+        to.copy_(host.pin_memory() if to.is_cuda else host, non_blocking=True)
