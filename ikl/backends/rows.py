@@ -24,6 +24,7 @@ class Rows:
 
     def __init__(self, envs: Environments, categorical: Collection[Name]) -> None:
         self.layout = Layout(envs)
+        self.streamed = False  # whether a pass reads a file or runs on a cluster
         self.columns = self.layout.variables + canonical(envs.covariates)
         self._tables: list[pd.DataFrame] = [envs.sources[name] for name in self.layout.environments]
         self.sizes = np.array([len(table) for table in self._tables])
