@@ -63,6 +63,10 @@ class Rows:
         """One pass over all rows: `summarise(env, block)` for each block, merged within each environment."""
         return [summarise(env, self.block(env)) for env in range(len(self.sizes))]
 
+    def total(self, summarise: Callable[[int, np.ndarray], np.ndarray]) -> np.ndarray:
+        """One pass over all rows: the sum of `summarise(env, block)` over the blocks of every environment."""
+        return np.asarray(sum(summarise(env, self.block(env)) for env in range(len(self.sizes))))
+
     def positions(self, total: int, least: int = 32) -> list[np.ndarray]:
         """About `total` sorted row positions, spread evenly over the environments; all if there are fewer."""
         caps = np.arange(least, max(total, least) + 1)
