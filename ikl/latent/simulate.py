@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -127,7 +128,7 @@ def paper_chain(mixing: str = "padded", *, shuffle: bool = False, seed: int = 0)
     nodes = [f"U{j}" for j in range(5)]
     hits = rng.permutation(5) if shuffle else range(5)
     return World(
-        Graph(zip(nodes, nodes[1:]), nodes),
+        Graph(pairwise(nodes), nodes),
         dict.fromkeys(nodes[1:], lambda u: np.maximum(u[:, 0], 0)),
         {_label(k): Effect(nodes[j], 5.0) for k, j in enumerate(hits)},
         lambda u: u @ matrix.T,
