@@ -1,0 +1,240 @@
+"""The cheapest and the dearest DAG of a class, where a DAG costs the sum of its families' costs."""
+
+from collections.abc import Callable, Iterable, Iterator
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from ikl.core.graph import Edge, Graph
+from ikl.core.names import Name
+from ikl.graphs.chordal import Clique, Component, Pick, Region, bottom_up, cardinality_order
+from ikl.graphs.classes import extension
+from ikl.graphs.pdag import Pair, Pdag
+
+Costs = Callable[[list[tuple[Name, tuple[Name, ...]]]], np.ndarray]
+Member = dict[int, Clique]  # the parents within a component, for all of its nodes or for some
+BUDGET = 30_000  # families; enough to exhaust a clique of 12 nodes
+INFINITE = 1e6  # stands in for an infinite cost, so that fewer infinite families are better
+NUDGE = 1e-12  # per changed family, so that rounding does not decide ties
+STEPS = 100  # families that a local search may visit for each one that it may price
+
+
+class Extremes(NamedTuple):
+    """A class's best and worst members, its size, and whether the search covered all of it."""
+
+    best: Graph
+    worst: Graph
+    size: int
+    exhausted: bool
+
+
+def extremes(graph: Graph, costs: Costs, budget: int = BUDGET) -> Extremes:
+    """The consistent extensions of a CPDAG or PDAG with the least and the greatest cost.
+
+    `costs` prices a list of (node, parents), and is asked about `budget` families at most, or about one
+    member if that is more. Chain components that fit the budget are solved exactly from one batch, and
+    the others by local search.
+
+    >>> def costs(families):
+    ...     return np.array([float(node == "a" and bool(parents)) for node, parents in families])
+    >>> found = extremes(Graph(undirected=[("a", "b")]), costs)
+    >>> found.best.edges, found.worst.edges, found.size
+    ((('a', 'b'),), (('b', 'a'),), 2)
+    """
+    search = Search(graph, costs, budget)
+    best, worst = search.optimum(1, share=0.75), search.optimum(-1)
+    return Extremes(best, worst, search.size, search.exhausted)
+
+
+class Search:
+    """A search of a graph's consistent extensions. Ties go to `start`, which must be one of them."""
+
+    def __init__(self, graph: Graph, costs: Costs, budget: int = BUDGET, start: Graph | None = None) -> None:
+        self.pdag = pdag = Pdag.closed(graph)
+        self._costs, self._budget = costs, budget
+        start = start or extension(graph)
+        self._rank = {pdag.position[name]: float(r) for r, name in enumerate(start.order)}
+        self._start = [{pdag.position[p] for p in start.parents[name]} for name in pdag.names]
+        self._prices: dict[Pick, float] = {}
+        self._components = sorted(Component.all(pdag), key=_most_picks)
+        self._home = {node: component for component in self._components for node in component.near}
+        self._regions: dict[Component, dict[Region, list[Pick]]] = {}
+        self._solved: dict[Component, _Exact | _Local] = {}
+        left = budget - len(self._home)  # every component needs one member
+        for component in self._components:
+            if regions := _regions(component, left + len(component.near)):
+                self._regions[component] = regions
+                left -= sum(map(len, regions.values())) - len(component.near)
+        self.size = prod(component.count() for component in self._components)
+        self.exhausted = len(self._regions) == len(self._components)
+        first = [(node, frozenset(self._start[node] - c.outside)) for node, c in self._home.items()]
+        self._ask([*first, *(p for regions in self._regions.values() for ps in regions.values() for p in ps)])
+
+    def _ask(self, picks: Iterable[Pick], limit: float = np.inf) -> bool:
+        """Price the picks, unless that would take the number priced past `limit`."""
+        new, names = [pick for pick in dict.fromkeys(picks) if pick not in self._prices], self.pdag.names
+        if new and len(self._prices) + len(new) > limit:
+            return False
+        if new:
+            families = [(names[p[0]], tuple(names[a] for a in self._home[p[0]].parents(p))) for p in new]
+            values = np.nan_to_num(self._costs(families), nan=INFINITE, posinf=INFINITE, neginf=-INFINITE)
+            self._prices.update(zip(new, values.tolist()))
+        return True
+
+    def optimum(self, sign: int = 1, share: float = 1.0) -> Graph:
+        """The member with the least `sign` times cost. Local searches use `share` of the budget left."""
+
+        def price(pick: Pick) -> float:
+            moved = pick[1] != self._start[pick[0]] - self._home[pick[0]].outside
+            return sign * self._prices[pick] + NUDGE * moved
+
+        self._solved = {c: _Exact(c, regions, price) for c, regions in self._regions.items()}
+        hard = [c for c in self._components if c not in self._regions]
+        end = len(self._prices) + share * (self._budget - len(self._prices))
+        for done, component in enumerate(hard):
+            allowed = (end - len(self._prices)) / (len(hard) - done)
+            self._solved[component] = local = _Local(component, self._rank, price)
+            local.improve(self._ask, len(self._prices) + allowed, STEPS * allowed)
+        parents: list[Iterable[int]] = list(self.pdag.parents)
+        for component, solved in self._solved.items():
+            for pick in solved.member.items():
+                parents[pick[0]] = component.parents(pick)
+        return self.pdag.graph(parents)
+
+    def rivals(self) -> Iterator[tuple[Edge, dict[Name, tuple[Name, ...]]]]:
+        """For each edge of the last optimum, the families that change in the best member that reverses it.
+
+        After a local search, it is the best member seen, and an edge that none reversed is left out.
+        """
+        names = self.pdag.names
+        for component, solved in self._solved.items():
+            for (a, b), rival in solved.rivals():
+                changed = [pick for pick in rival.items() if solved.member[pick[0]] != pick[1]]
+                families = {names[p[0]]: tuple(names[q] for q in component.parents(p)) for p in changed}
+                yield (names[a], names[b]), families
+
+
+def _most_picks(component: Component) -> int:
+    """A component's families if no edge in it is known: one per clique and node of that clique."""
+    sizes = map(len, cardinality_order(component.near, component.near).values())
+    return sum(2**k * (k + 2) // 2 for k in sizes)
+
+
+def _regions(component: Component, limit: int) -> dict[Region, list[Pick]] | None:
+    """Every region with its picks, bottom up; None if there are more than `limit` picks."""
+    if not any(component.known.values()) and _most_picks(component) > limit:
+        return None
+    picks: dict[Region, list[Pick]] = {}
+
+    def below(region: Region) -> Iterator[Region]:
+        nonlocal limit
+        picks[region] = component.picks(region)
+        limit -= len(picks[region])
+        return (r for pick in picks[region] if limit >= 0 for r in component.after(pick))
+
+    regions = {region: picks[region] for region in bottom_up(component.top, below)}
+    return regions if limit >= 0 else None
+
+
+class _Exact:
+    """Dynamic programming over a component's regions."""
+
+    def __init__(
+        self, component: Component, regions: dict[Region, list[Pick]], price: Callable[[Pick], float]
+    ) -> None:
+        self.component, self.regions = component, regions
+        self.regret: dict[Pick, float] = {}  # what a pick loses against its region's best
+        self.choice: dict[Region, Pick] = {}
+        least: dict[Region, float] = {}
+        for region, picks in regions.items():
+            totals = {
+                pick: price(pick) + sum(map(least.__getitem__, component.after(pick))) for pick in picks
+            }
+            self.choice[region] = min(totals, key=totals.__getitem__)
+            least[region] = totals[self.choice[region]]
+            self.regret.update((pick, total - least[region]) for pick, total in totals.items())
+        self.used = self._descend({}, {})
+        self.member: Member = dict(self.used.values())
+
+    def _descend(self, forced: dict[Region, Pick], skip: dict[Region, Pick]) -> dict[Region, Pick]:
+        chosen, todo = {}, [self.component.top]
+        for region in todo:
+            if region in forced or region not in skip:
+                chosen[region] = forced.get(region, self.choice[region])
+                todo += self.component.after(chosen[region])
+        return chosen
+
+    def rivals(self) -> Iterator[tuple[Pair, Member]]:
+        """Pass down the regions for the least regret with which each is reached, then walk back up."""
+        reach = {self.component.top: 0.0}
+        came: dict[Region, tuple[Region, Pick]] = {}
+        reversing: dict[Pair, tuple[float, Region, Pick]] = {}
+        for region, picks in reversed(self.regions.items()):
+            for pick in picks:
+                regret, (node, parents) = reach[region] + self.regret[pick], pick
+                for below in self.component.after(pick):
+                    if regret < reach.get(below, np.inf):
+                        reach[below], came[below] = regret, (region, pick)
+                for edge in [(node, parent) for parent in parents - self.member[node]]:
+                    if edge not in reversing or regret < reversing[edge][0]:
+                        reversing[edge] = regret, region, pick
+        for edge, (_, region, pick) in reversing.items():
+            forced = {region: pick}
+            while region in came:
+                region, pick = came[region]
+                forced[region] = pick
+            yield edge, dict(self._descend(forced, self.used).values())
+
+
+class _Local:
+    """Local search on an order of preference: each region starts with its most preferred node.
+
+    A move takes one node to the front or just past one of its neighbours. That can reverse many edges at
+    once, which it must, since most single reversals leave an IKL as it is.
+    """
+
+    def __init__(self, component: Component, rank: dict[int, float], price: Callable[[Pick], float]) -> None:
+        self.component, self.price = component, price
+        self._take(self._member(rank))
+        self.seen = [(self._cost(self.member), self.member)]
+
+    def _take(self, member: Member) -> None:
+        self.member, self.rank = member, {node: float(r) for r, node in enumerate(member)}
+
+    def _member(self, rank: dict[int, float]) -> Member:
+        member, todo, known = {}, [self.component.top], self.component.known
+        for placed, first in todo:
+            node = min((n for n in first if known[n] <= placed), key=rank.__getitem__)
+            member[node] = placed
+            todo += self.component.after((node, placed))
+        return member
+
+    def _cost(self, member: Member) -> float:
+        return sum(map(self.price, member.items()))
+
+    def improve(self, ask: Callable[[Iterable[Pick], float], bool], limit: float, steps: float) -> None:
+        """Make each node's best move in turn, until none helps or the families or the steps run out."""
+        least, moved = self.seen[0][0], True
+        while moved:
+            moved = False
+            for node, near in self.component.near.items():
+                places = [-1.0, *(self.rank[other] + 0.5 for other in sorted(near))]
+                if (steps := steps - len(places) * len(self.rank)) < 0:
+                    return
+                tried = [self._member(self.rank | {node: place}) for place in places]
+                if not ask((pick for member in tried for pick in member.items()), limit):
+                    return
+                costs = list(map(self._cost, tried))
+                self.seen += zip(costs, tried)
+                if min(costs) < least - NUDGE / 2:
+                    least, moved = min(costs), True
+                    self._take(tried[costs.index(least)])
+
+    def rivals(self) -> Iterator[tuple[Pair, Member]]:
+        """The cheapest member seen that reverses each edge."""
+        left = {node: set(parents) for node, parents in self.member.items()}
+        for _, member in sorted(self.seen, key=lambda entry: entry[0]):
+            for node, parents in left.items():
+                yield from (((parent, node), member) for parent in sorted(parents - member[node]))
+                parents &= member[node]

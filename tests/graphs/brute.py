@@ -1,0 +1,104 @@
+"""Answers by brute force, straight from the definitions. A DAG here is a frozenset of (cause, effect)."""
+
+from functools import cache
+from itertools import combinations, permutations
+
+from ikl.core.graph import Graph
+
+
+def subsets(items):
+    items = list(items)
+    return [frozenset(c) for k in range(len(items) + 1) for c in combinations(items, k)]
+
+
+@cache
+def all_dags(n):
+    found = {edges for order in permutations(range(n)) for edges in subsets(combinations(order, 2))}
+    return sorted(found, key=sorted)
+
+
+def random_dag(rng, n):
+    """Half of the draws have few v-structures, so that their classes are large."""
+    order, density = rng.sample(range(n), n), rng.uniform(0.25, 0.9)
+    edges = {edge for edge in combinations(order, 2) if rng.random() < density}
+    if rng.random() < 0.5:
+        edges = {edge for edge in sorted(edges) if rng.random() < 0.6}
+        for node in reversed(order):
+            edges |= set(combinations([a for a in order if (a, node) in edges], 2))
+    return frozenset(edges)
+
+
+def random_targets(rng, n):
+    return [frozenset(rng.sample(range(n), rng.choice([1, 1, 2, 3]))) for _ in range(rng.randrange(3))]
+
+
+def graph(dag, n):
+    return Graph(sorted(dag), range(n))
+
+
+def parents(dag, node):
+    return {a for a, b in dag if b == node}
+
+
+def v_structures(dag, skeleton=None):
+    joined = skeleton or set(map(frozenset, dag))
+    return {(a, b, c) for a, c in dag for b, d in dag if c == d and a < b and frozenset((a, b)) not in joined}
+
+
+def acyclic(edges):
+    while edges:
+        effects = {b for _, b in edges}
+        rest = [(a, b) for a, b in edges if a in effects]
+        if len(rest) == len(edges):
+            return False
+        edges = rest
+    return True
+
+
+def extensions(directed, lines):
+    """Direct the lines one at a time in both ways, dropping what has a cycle or a new v-structure."""
+    skeleton = set(map(frozenset, [*directed, *lines]))
+    given, found = v_structures(directed, skeleton), [frozenset(directed)]
+    for a, b in sorted(lines):
+        found = [dag | {edge} for dag in found for edge in [(a, b), (b, a)]]
+        found = [dag for dag in found if acyclic(dag) and v_structures(dag, skeleton) == given]
+    return found
+
+
+@cache
+def markov_class(dag):
+    colliding = {(x, c) for a, b, c in v_structures(dag) for x in (a, b)}
+    return extensions(colliding, dag - colliding)
+
+
+def mutilated(dag, targets):
+    return {frozenset(edge) for edge in dag if edge[1] not in targets}
+
+
+def interventional_class(dag, family, known=()):
+    """Hauser and Bühlmann's Theorem 10: the same skeleton after each intervention."""
+    own = [mutilated(dag, targets) for targets in family]
+    return [
+        other
+        for other in markov_class(dag)
+        if other >= set(known) and all(mutilated(other, t) == skeleton for t, skeleton in zip(family, own))
+    ]
+
+
+def essential(dags, n):
+    shared = frozenset.intersection(*dags)
+    return Graph(shared, range(n), dags[0] - shared)
+
+
+def reaches(dag, targets, node, given):
+    if node in given:
+        return False
+    return node in targets or any(reaches(dag, targets, p, given) for p in parents(dag, node))
+
+
+def passes(dag, edge, targets):
+    """The conditions of Theorem 19 that hold."""
+    i, j = edge
+    first = j not in targets and reaches(dag, targets, i, parents(dag, j) - {i})
+    second = i not in targets and reaches(dag, targets, j, parents(dag, i))
+    return {name for name, holds in [("i", first), ("ii", second)] if holds}
