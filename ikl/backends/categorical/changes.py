@@ -1,0 +1,69 @@
+"""A test that a conditional distribution is the same in two sets of rows, calibrated on sparse tables.
+
+The likelihood-ratio statistic splits into 2 by 2 tables: within a parent configuration, one state against
+the states after it. Given its margins each is hypergeometric, so its exact cumulants replace those of a χ².
+"""
+
+import numpy as np
+from scipy.special import chdtrc, gammaln, xlogy
+
+from ikl.backends.categorical.cells import Cells
+
+SUPPORT = 32  # values of a 2 by 2 table's smallest cell that are enumerated
+AMPLE = 8  # with this expected count there, the χ² cumulants are close enough
+
+
+def p_values(cells: Cells, here: np.ndarray, baseline: np.ndarray, inflation: np.ndarray) -> np.ndarray:
+    """Family by environment, from the counts there and in its baseline, both cell by environment.
+
+    The statistic is divided by the design effect `inflation`. NaN where the margins leave nothing to chance.
+    """
+    both = here + baseline
+    rest_here, rest = _onwards(here, cells.config), _onwards(both, cells.config)
+    cell, env = np.nonzero((both > 0) & (both < rest) & (rest_here > 0) & (rest_here < rest))
+    parts = _two_by_two(*(table[cell, env] for table in (here, rest_here, both, rest)))
+    shape = (len(cells.arity), here.shape[1])
+    place = cells.family[cell] * shape[1] + env
+    statistic, mean, variance, third = (
+        np.bincount(place, part, np.prod(shape)).reshape(shape) for part in parts
+    )
+    variance = np.where(variance > 1e-12, variance, np.nan)
+    # A scaled χ² with these cumulants, and never less skewed than one with this mean and variance.
+    scale = np.maximum(third / (4 * variance), variance / (2 * np.maximum(mean, 1e-12)))
+    freedom = variance / (2 * scale**2)
+    return chdtrc(freedom, np.maximum((statistic / inflation - mean) / scale + freedom, 0))
+
+
+def _onwards(counts: np.ndarray, config: np.ndarray) -> np.ndarray:
+    """Each cell's count plus those of the later cells in its configuration."""
+    running = counts.cumsum(0)
+    return running[np.searchsorted(config, config, "right") - 1] - running + counts
+
+
+def _two_by_two(corner: np.ndarray, row: np.ndarray, column: np.ndarray, total: np.ndarray) -> np.ndarray:
+    """Four rows: each table's statistic, and its mean, variance and third cumulant given the margins."""
+    parts = np.tile([[0.0], [1], [2], [8]], len(corner))
+    parts[0] = _deviance(corner, row, column, total)
+    row, column = np.minimum(row, total - row), np.minimum(column, total - column)
+    few = np.flatnonzero(row * column < AMPLE * total)
+    row, column, total = row[few], column[few], total[few]
+    steps, most = np.arange(SUPPORT)[:, None], np.minimum(row, column)
+    values = np.minimum(steps, most)
+    logs = -sum(gammaln(cell + 1) for cell in _filled_in(values, row, column, total))
+    chance = np.exp(logs - logs.max(0)) * (steps <= most)
+    chance /= chance.sum(0)
+    deviance = _deviance(values, row, column, total)
+    mean = (chance * deviance).sum(0)
+    parts[1:, few] = [mean, *((chance * (deviance - mean) ** power).sum(0) for power in (2, 3))]
+    return parts
+
+
+def _filled_in(
+    corner: np.ndarray, row: np.ndarray, column: np.ndarray, total: np.ndarray
+) -> list[np.ndarray]:
+    return [corner, row - corner, column - corner, total - row - column + corner]
+
+
+def _deviance(corner: np.ndarray, row: np.ndarray, column: np.ndarray, total: np.ndarray) -> np.ndarray:
+    seen, expected = (_filled_in(c, row, column, total) for c in (corner, row * column / total))
+    return 2 * np.sum([xlogy(a, a / b) for a, b in zip(seen, expected)], 0)

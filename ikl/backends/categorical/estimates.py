@@ -1,0 +1,148 @@
+"""Families' losses from one set of counts, and the parents that those counts can support."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ikl.backends.categorical.cells import Cells, Mass
+from ikl.backends.categorical.counts import Columns, Counts
+from ikl.backends.layout import Family, Fit
+from ikl.backends.rows import Rows
+from ikl.core.errors import IKLError
+
+BATCH = 1 << 18  # counts scored at once, so that they stay in the processor's cache
+LARGEST = 1 << 23  # counts in one family's table, over all environments
+FILLED = 8  # with this many rows per cell, a table is used as it stands
+SMALL = 32  # so is a table of this many cells
+PER_EDGE = 5  # the log-likelihood that a parent must add to be kept in a table that is cut down
+
+
+class Estimates:
+    """What one set of counts says about families. `guide`, on fewer rows, picks among too many parents."""
+
+    def __init__(self, rows: Rows, counts: Counts, guide: "Estimates | None" = None) -> None:
+        self.layout, self.counts, self.guide = rows.layout, counts, guide or self
+        self.sizes = counts.sizes
+        # A subsample keeps fewer rows of each group, and so less of the design effect.
+        self.inflation = 1 + (rows.sizes / rows.effective - 1) * self.sizes / rows.sizes
+        self.covariates = tuple(range(len(self.layout.variables), len(rows.columns)))
+        self.largest = LARGEST // len(self.sizes)
+        if (cells := counts.cells(self.covariates) * max(counts.arities)) > self.largest and self.covariates:
+            raise IKLError(
+                f"The covariates split a variable into up to {cells:,} cells, and the categorical estimator "
+                f"takes {self.largest:,}. Merge their levels or name fewer covariates."
+            )
+        inverse, targets = self.inflation / self.sizes, self.layout.targets
+        shared = self.layout.weights("pooled") @ inverse
+        # Twice what one needless parameter takes off each variable's plug-in loss.
+        self.unit = (shared + targets @ inverse) / len(inverse)
+        pooled = np.where(shared > 0, (~targets).sum(1) / np.where(shared > 0, shared, 1), 1 / inverse.max())
+        self._filled = np.clip(pooled / FILLED, SMALL, self.largest).tolist()
+        self._known: dict[Family, tuple[float, float, float]] = {}
+        self._trimmed: dict[Family, Family] = {}
+
+    def columns(self, family: Family) -> Columns:
+        """The columns of a family's table, with the node last."""
+        return (*self.covariates, *family[1], family[0])
+
+    def batches(self, families: Sequence[Family]) -> Iterator[tuple[slice, np.ndarray, Cells]]:
+        """Runs of families, each with its nodes and its cells."""
+        nodes = np.array([node for node, _ in families], int)
+        for run, tables in self.counts.batches([self.columns(family) for family in families], BATCH):
+            yield run, nodes[run], Cells(tables)
+
+    def row_weights(self, fit: Fit) -> np.ndarray:
+        """Variable by environment: the weight of one row in the shared mechanism."""
+        return self.layout.weights(fit) / self.sizes
+
+    def summaries(self, families: Sequence[Family]) -> np.ndarray:
+        """Three rows: the pooled loss, how far lone rows may have biased it, and the parameters in use."""
+        new = [family for family in dict.fromkeys(families) if family not in self._known]
+        for run, nodes, cells in self.batches(new):
+            self._known.update(zip(new[run], zip(*(part.tolist() for part in self._summarise(nodes, cells)))))
+        return np.array([self._known[family] for family in families]).reshape(-1, 3).T
+
+    def _summarise(self, nodes: np.ndarray, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        targeted = self.layout.targets[nodes]
+        mass, shared = cells.shared(self.row_weights("pooled")[nodes], self.inflation)
+        cell, env, own = cells.own(targeted, self.inflation)
+        share, left = cells.counts[cell, env] / self.sizes[env], (~targeted).sum(1)
+        loss, charge = (
+            (left * cells.sums(mass.total * a) + cells.sums(share * b, cell)) / len(self.sizes)
+            for a, b in zip(shared, own)
+        )
+        return loss, charge / 2, cells.sums(np.diff(cells.config, prepend=-1) == 0)
+
+    def supported(self, families: Sequence[Family]) -> list[Family]:
+        """The families, with each table that the rows cannot fill cut down to the parents that matter.
+
+        Dropping a parent never lowers a conditional entropy, so this errs only against the candidate.
+        """
+        large = [f for f in dict.fromkeys(families) if f not in self._trimmed and self._sparse(f)]
+        if large:
+            self._trimmed.update(zip(large, self.guide.selected(large)))
+            whole = [family for family in large if self.countable(family)]
+            costs = self._costs(whole + [self._trimmed[family] for family in whole]).reshape(2, -1)
+            self._trimmed.update({family: family for family, (a, b) in zip(whole, costs.T) if a < b})
+        return [self._trimmed.get(family, family) for family in families]
+
+    def _sparse(self, family: Family) -> bool:
+        return bool(family[1]) and self.counts.cells(self.columns(family)) > self._filled[family[0]]
+
+    def countable(self, family: Family) -> bool:
+        """Whether the family's table fits the memory budget."""
+        return self.counts.cells(self.columns(family)) <= self.largest
+
+    def _costs(self, families: Sequence[Family]) -> np.ndarray:
+        """Losses with a margin that chance and sparse cells do not make up."""
+        loss, doubt, used = self.summaries(families)
+        edges = np.array([len(parents) for _, parents in families])
+        return loss + doubt + (used / 2 + PER_EDGE * edges) * self.unit[[node for node, _ in families]]
+
+    def selected(self, families: Sequence[Family]) -> list[Family]:
+        """Forward selection within each family's parents, all families in step."""
+        chosen: list[Family] = [(node, ()) for node, _ in families]
+        active = list(range(len(families)))
+        while active:
+            options = [[chosen[i], *self._steps(chosen[i], families[i][1])] for i in active]
+            costs = self._costs([family for some in options for family in some])
+            best = [part.argmin() for part in np.split(costs, np.cumsum([*map(len, options)])[:-1])]
+            for i, some, at in zip(active, options, best):
+                chosen[i] = some[at]
+            active = [i for i, at in zip(active, best) if at]
+        return chosen
+
+    def _steps(self, family: Family, offered: Sequence[int]) -> list[Family]:
+        node, parents = family
+        room = self.largest // self.counts.cells(self.columns(family))
+        usable = [p for p in offered if p not in parents and self.counts.arities[p] <= room]
+        return [(node, tuple(sorted((*parents, p)))) for p in usable]
+
+    def shared_scores(self, nodes: np.ndarray, cells: Cells, fit: Fit) -> tuple[Mass, np.ndarray]:
+        """Cell by environment, a row's score under the shared mechanism; and that mechanism's mass."""
+        weights = self.row_weights(fit)[nodes]
+        mass, fitted = cells.shared(weights, self.inflation)
+        # A row that weighs more than its cell's average has drawn the fit further towards itself.
+        heavy = (weights * self.inflation)[cells.family]
+        inside = fitted.value[:, None] + _pull(heavy, mass) - _pull(heavy, mass.within(cells.config))
+        if fit == "pooled":
+            return mass, inside
+        return mass, np.where(self.layout.observational, inside, cells.fresh(mass)[:, None])
+
+    def own_scores(self, nodes: np.ndarray, cells: Cells, where: np.ndarray) -> np.ndarray:
+        """Cell by environment, a row's score under the environment's own conditional; 0 where not asked."""
+        scores, targeted = np.zeros(cells.counts.shape), self.layout.targets[nodes]
+        cell, env, own = cells.own(where & targeted, self.inflation)
+        scores[cell, env] = own.value
+        if (where & ~targeted).any():
+            pooled = cells.shared(self.row_weights("pooled")[nodes], self.inflation)[1].value
+            cell, env, own = cells.own(where & ~targeted, self.inflation, pooled)
+            scores[cell, env] = own.value
+        return scores
+
+
+def _pull(weight: np.ndarray, mass: Mass) -> np.ndarray:
+    """How much further than average a row of this weight raises the log of the mass that holds it."""
+    total = np.where(mass.total > 0, mass.total, np.inf)
+    average = mass.variance / total
+    return (weight - average[:, None]) / np.maximum(total, average)[:, None]

@@ -1,0 +1,193 @@
+"""The estimator for samples of categorical variables. Every value comes from contingency tables."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy.special import xlogy
+
+from ikl.backends.base import CHUNK, SampleBackend
+from ikl.backends.categorical import changes, parameters
+from ikl.backends.categorical.cells import Cells, Mass, starts
+from ikl.backends.categorical.counts import Counts
+from ikl.backends.categorical.estimates import Estimates
+from ikl.backends.categorical.joint import Joint
+from ikl.backends.categorical.model import CategoricalModel
+from ikl.backends.layout import Family, Fit
+from ikl.backends.rows import Rows
+from ikl.core.errors import IKLError
+from ikl.core.model import Model
+from ikl.core.names import listing
+
+SKETCH = 1 << 15  # rows behind searches and baselines
+PAIR_STATES = 16  # states that `associations` tells apart
+PAIR_WORK = 1e10  # its budget, in multiplications
+
+
+class SampledCategorical(SampleBackend):
+    """Bias-corrected family entropies of categorical samples.
+
+    >>> import ikl, pandas as pd
+    >>> coin = pd.DataFrame({"a": ["heads", "tails"] * 500})
+    >>> backend = SampledCategorical(Rows(ikl.Environments({"e": coin}, targets={"e": []}), ["a"]))
+    >>> backend.losses([(0, ())], "pooled").round(4).tolist()  # log 2, and the plug-in's bias
+    [0.6936]
+    """
+
+    name = "categorical"
+    draws = 128
+
+    def __init__(self, rows: Rows) -> None:
+        if measured := [name for name, states in zip(rows.columns, rows.states) if states is None]:
+            raise IKLError(
+                f"The categorical estimator needs categories, but {listing(measured)} holds measurements. "
+                'Name such columns in categorical=, or use estimator="nonlinear".'
+            )
+        self.rows, self.layout = rows, rows.layout
+        whole = rows.sizes.sum() <= 2 * SKETCH
+        self._sample = rows.take(rows.positions(2 * SKETCH if whole else SKETCH))
+        self._quick = Estimates(rows, Counts(rows, self._sample))
+        self._all = self._quick if whole else Estimates(rows, Counts(rows), self._quick)
+        self._counts = self._all.counts
+
+    def losses(self, families: Sequence[Family], fit: Fit) -> np.ndarray:
+        if fit != "pooled":
+            return super().losses(families, fit)
+        return self._all.summaries(self._all.supported(families))[0]
+
+    def sketch(self, families: Sequence[Family]) -> np.ndarray | None:
+        return self._quick.summaries(self._quick.supported(families))[0]
+
+    def _batches(self, families: Sequence[Family]) -> Iterator[tuple[slice, np.ndarray, Cells]]:
+        return self._all.batches(self._all.supported(families))
+
+    def _means(self, cells: Cells, scores: np.ndarray) -> np.ndarray:
+        first = np.searchsorted(cells.family, np.arange(len(cells.arity)))
+        return np.add.reduceat(cells.counts * scores, first) / self.rows.sizes
+
+    def entropies(self, families: Sequence[Family], where: np.ndarray) -> np.ndarray:
+        values, asked = np.zeros(where.shape), np.flatnonzero(where.any(1))
+        for run, nodes, cells in self._batches([families[i] for i in asked]):
+            values[asked[run]] = self._means(cells, self._all.own_scores(nodes, cells, where[asked[run]]))
+        return values
+
+    def cross_entropies(self, families: Sequence[Family], fit: Fit) -> np.ndarray:
+        values = np.zeros((len(families), len(self.rows.sizes)))
+        for run, nodes, cells in self._batches(families):
+            values[run] = self._means(cells, self._all.shared_scores(nodes, cells, fit)[1])
+        return values
+
+    def log_densities(
+        self, families: Sequence[Family], fit: Fit, own: np.ndarray
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        families = self._all.supported(families)
+        densities, offsets = self._lookup(families, fit, own)
+        columns, strides = self._strides(families)
+        step = max(CHUNK // max(len(families), 1), 1)
+        for env, block in enumerate(self.rows.subsample):
+            for start in range(0, block.shape[1], step):
+                part = block[:, start : start + step].astype(strides.dtype)
+                keys = sum(part[column] * stride[:, None] for column, stride in zip(columns, strides))
+                yield env, densities[env].take(keys + offsets[:, None])
+
+    def _lookup(self, families: Sequence[Family], fit: Fit, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Environment by slot, the log-densities of the families' tables end to end; and where each begins."""
+        lengths = np.array([self._counts.cells(self._all.columns(family)) for family in families], int)
+        densities, offsets = np.zeros((len(self.rows.sizes), lengths.sum())), starts(lengths)
+        for run, nodes, cells in self._all.batches(families):
+            mass, scores = self._all.shared_scores(nodes, cells, fit)
+            if fit == "observational":
+                scores -= self._influence(cells, mass, ~own[run] & ~self.layout.observational)
+            scores = np.where(own[run][cells.family], self._all.own_scores(nodes, cells, own[run]), scores)
+            densities[:, offsets[run.start] + cells.slot] = -scores.T
+        return densities, offsets
+
+    def _influence(self, cells: Cells, mass: Mass, scored: np.ndarray) -> np.ndarray:
+        """What an observational row adds, through the fit, to the log-densities of the `scored` environments."""
+        theirs = Mass(cells.mixed(scored / self.rows.sizes), np.where(mass.total > 0, mass.total, 0))
+        ratios = [
+            np.divide(a, b, np.zeros(len(a)), where=b > 0) for a, b in (theirs, theirs.within(cells.config))
+        ]
+        return np.outer(ratios[0] - ratios[1], self.layout.weights("observational")[0])
+
+    def _strides(self, families: Sequence[Family]) -> tuple[np.ndarray, np.ndarray]:
+        """Place by family: the columns of each table from last to first, and their strides (0 as padding)."""
+        listed = [self._all.columns(family)[::-1] for family in families]
+        width = max(map(len, listed), default=1)
+        columns = np.array([some + (-1,) * (width - len(some)) for some in listed], int).reshape(-1, width).T
+        arities = np.array([*self._counts.arities, 1])[columns]
+        cells = arities.cumprod(0)
+        return columns, (cells // arities * (columns >= 0)).astype(np.min_scalar_type(cells.max(initial=1)))
+
+    def sizes(self, families: Sequence[Family]) -> np.ndarray:
+        """Free parameters, counting at most one parent configuration per row."""
+        arities, cells, most = self._counts.arities, self._counts.cells, int(self.rows.sizes.sum())
+        given = cells(self._all.covariates)
+        return np.array([(arities[i] - 1) * min(given * cells(above), most) for i, above in families], float)
+
+    def difference_floors(self, families: Sequence[Family], others: Sequence[Family]) -> np.ndarray:
+        """The usual floor, plus the square of the bias that rows alone in their cells leave open."""
+        doubts = self._all.summaries(self._all.supported([*families, *others]))[1].reshape(2, -1)
+        differ = np.array([a != b for a, b in zip(families, others)], bool)
+        return super().difference_floors(families, others) + differ * doubts.max(0) ** 2
+
+    def penalties(self, families: Sequence[Family]) -> np.ndarray:
+        """Half a unit per parameter, and per edge enough for the best of many that chance offers."""
+        edges = np.array([len(parents) for _, parents in families])
+        per_edge = np.log(len(self.layout.variables) ** 2 * self.rows.effective.sum()) / 2
+        return (self.sizes(families) / 2 + per_edge * edges) * self._quick.unit[
+            [node for node, _ in families]
+        ]
+
+    def changes(self, families: Sequence[Family]) -> np.ndarray:
+        layout, values = self.layout, np.zeros((len(families), len(self.rows.sizes)))
+        baseline = layout.weights("observational" if layout.observational.any() else "pooled") > 0
+        inflation = self._all.inflation
+        for run, nodes, cells in self._batches(families):
+            inside = cells.counts * baseline[nodes][cells.family]
+            others = inside.sum(1, keepdims=True) - inside
+            effect = np.maximum(inflation, (baseline[nodes] * inflation).max(1, keepdims=True))
+            values[run] = changes.p_values(cells, cells.counts, others, effect)
+        return values
+
+    def associations(self) -> np.ndarray:
+        """Mutual information in the pooled rows, less its bias."""
+        arities = np.minimum(self._counts.arities[: len(self.layout.variables)], PAIR_STATES)
+        codes = np.concatenate(self._sample, 1)[: len(arities)]
+        codes = codes[:, :: -(-codes.shape[1] // max(int(PAIR_WORK / arities.sum() ** 2), 2048))]
+        flags = np.concatenate([c % PAIR_STATES == np.arange(k)[:, None] for c, k in zip(codes, arities)])
+        flags = flags.astype(np.float32)
+        shares, first = flags @ flags.T / codes.shape[1], starts(arities)
+        joint = np.add.reduceat(np.add.reduceat(xlogy(shares, shares), first), first, 1)
+        bias = np.outer(arities - 1, arities - 1) / (2 * codes.shape[1])
+        information = np.maximum(joint - joint.diagonal() - joint.diagonal()[:, None] - bias, 0)
+        np.fill_diagonal(information, 0)
+        return information
+
+    @cached_property
+    def _joint(self) -> Joint | None:
+        return Joint.where_filled(self._all)
+
+    def joint_entropies(self) -> np.ndarray | None:
+        return None if self._joint is None else self._joint.entropies
+
+    def joint_log_densities(self) -> list[np.ndarray]:
+        assert self._joint is not None
+        return [self._joint.log_densities(env, block) for env, block in enumerate(self.rows.subsample)]
+
+    def null_cumulants(self, families: Sequence[Family], fit: Fit | Model) -> tuple[np.ndarray, np.ndarray]:
+        assert self._joint is not None
+        return self._joint.null_cumulants(families, fit)
+
+    def model_cross_entropies(self, model: Model) -> np.ndarray:
+        if not isinstance(model, CategoricalModel):
+            return super().model_cross_entropies(model)
+        return parameters.cross_entropies(self.rows, self._counts, model)
+
+    def impossible(self, families: Sequence[Family], fit: Fit | Model, node: int, env: int) -> str:
+        if not isinstance(fit, CategoricalModel):
+            return super().impossible(families, fit, node, env)
+        return parameters.ruled_out(self.rows, self._counts, fit, node, env)
+
+    def project(self, families: Sequence[Family], weights: np.ndarray) -> Model:
+        return parameters.fitted(self.rows, self._counts, families, weights)
