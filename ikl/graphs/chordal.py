@@ -81,7 +81,7 @@ class Component:
             if node not in self._blocks:
                 parts = connected(self.near[node], self.near)
                 self._blocks[node] = {p[0]: (p, self._region(frozenset([node]), p)) for p in parts}
-            # The parents lie in one block of the node's neighbours, and a hub's other blocks stay as they are.
+            # The parents lie in one block of the node's neighbours. A hub's other blocks are reused.
             regions = self._after[pick] = []
             for part, region in self._blocks[node].values():
                 if placed.isdisjoint(part):
@@ -115,7 +115,7 @@ class Component:
         return counts[self.top]
 
     def _openings(self, region: Region) -> Iterator[tuple[int, list[Region]]]:
-        """For each maximal clique that can come first: its orders that no earlier one counts, and the rest."""
+        """Per maximal clique that can come first: its orders that no earlier one counts, and the rest."""
         placed, first = region
         for clique, separators in self._cliques(first):
             ways: dict[Clique, int] = {}

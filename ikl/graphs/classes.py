@@ -51,7 +51,8 @@ def count_members(graph: Graph, targets: Targets = ()) -> int:
 
     Nothing is listed. `targets` narrow only a DAG's class, since they do not say which way an edge points.
 
-    >>> count_members(Graph([("a", "b"), ("b", "c")])), count_members(Graph([("a", "b"), ("b", "c")]), [["c"]])
+    >>> chain = Graph([("a", "b"), ("b", "c")])
+    >>> count_members(chain), count_members(chain, [["c"]])
     (3, 2)
     """
     return prod(component.count() for component in Component.all(_class(graph, targets)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from ikl.core.errors import UnscorableGraph
+from ikl.core.errors import IKLError, UnscorableGraph
 from ikl.core.graph import Edge, Graph
 from ikl.core.names import canonical, listing
 
@@ -65,11 +65,18 @@ class Pdag:
         return new
 
     @classmethod
-    def closed(cls, graph: Graph) -> "Pdag":
+    def closed(cls, graph: Graph, known: Iterable[Edge] = ()) -> "Pdag":
         """A partly directed graph with every edge directed on which its consistent extensions agree."""
         cls(graph).extend()
         new = cls(graph)
         new._propagate([(a, b) for b, above in enumerate(new.parents) for a in above])
+        for a, b in new.pairs(known):
+            new.direct([(a, b)])
+            if a not in new.parents[b]:
+                raise IKLError(
+                    f"The known edge {new.names[a]} -> {new.names[b]} fits no DAG that the graph and the "
+                    "other known edges allow. Correct it or the graph."
+                )
         return new
 
     def pairs(self, edges: Iterable[Edge]) -> list[Pair]:

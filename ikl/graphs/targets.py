@@ -9,9 +9,10 @@ from ikl.core.graph import Edge, Graph
 from ikl.core.names import Name, Names, as_names, canonical
 
 Targets = Environments | Mapping[Name, Any] | Iterable[Any]
+Sets = dict[Name, tuple[Name, ...]]
 
 
-def target_sets(graph: Graph, targets: Targets) -> dict[Name, tuple[Name, ...]]:
+def target_sets(graph: Graph, targets: Targets) -> Sets:
     """Each environment's targets in the graph's spelling. Sets in a sequence are named 0, 1, ..."""
     names = Names(graph.nodes, "the graph")
     if isinstance(targets, Environments):
@@ -27,6 +28,15 @@ def target_sets(graph: Graph, targets: Targets) -> dict[Name, tuple[Name, ...]]:
     else:
         named = dict(enumerate(targets))
     return {name: matched(names, nodes, "Target") for name, nodes in named.items()}
+
+
+def full_target_sets(graph: Graph, targets: Targets) -> Sets:
+    """The target sets of the environments that observe every variable, since only they vouch for a graph."""
+    sets = target_sets(graph, targets)
+    if isinstance(targets, Environments) and targets.partial:
+        seen = {name: Names(targets.observed(name)) for name in sets}
+        return {name: nodes for name, nodes in sets.items() if all(n in seen[name] for n in graph.nodes)}
+    return sets
 
 
 def matched(names: Names, nodes: Any, what: str) -> tuple[Name, ...]:

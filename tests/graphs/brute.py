@@ -1,7 +1,9 @@
 """Answers by brute force, straight from the definitions. A DAG here is a frozenset of (cause, effect)."""
 
+import os
+import random
 from functools import cache
-from itertools import combinations, permutations
+from itertools import combinations, cycle, islice, permutations
 
 from ikl.core.graph import Graph
 
@@ -102,3 +104,26 @@ def passes(dag, edge, targets):
     first = j not in targets and reaches(dag, targets, i, parents(dag, j) - {i})
     second = i not in targets and reaches(dag, targets, j, parents(dag, i))
     return {name for name, holds in [("i", first), ("ii", second)] if holds}
+
+
+def small_cases(n):
+    """Every DAG with every family of one or two target sets.
+
+    At four nodes this takes one labelling of each DAG, unless IKL_TEST_EXHAUSTIVE is set.
+    """
+    dags = all_dags(n)
+    if n > 3 and not os.environ.get("IKL_TEST_EXHAUSTIVE"):
+        labels = list(permutations(range(n)))
+        dags = {
+            min(tuple(sorted((p[a], p[b]) for a, b in dag)) for p in labels): dag for dag in dags
+        }.values()
+    families = [list(family) for k in (1, 2) for family in combinations(subsets(range(n)), k)]
+    return [(dag, family) for dag in dags for family in families]
+
+
+def random_cases(seed, count, sizes=(5, 6, 7)):
+    rng = random.Random(seed)
+    for n in islice(cycle(sizes), count):
+        while len(dag := random_dag(rng, n)) > 15:  # a larger class is slow to list
+            pass
+        yield dag, n, random_targets(rng, n)

@@ -1,0 +1,91 @@
+"""Which experiments to run next."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+from ikl.core.errors import IKLError
+from ikl.core.graph import Edge, Graph
+from ikl.core.names import Name, Names
+from ikl.core.result import jsonable
+from ikl.core.text import count
+from ikl.graphs.cuts import cutting_sets
+from ikl.graphs.pdag import Pair, Pdag
+from ikl.graphs.targets import Targets, full_target_sets, known_edges, matched, signatures
+
+
+class Suggestion(list[list[Name]]):
+    """A list of further target sets. `open` holds the edges that no allowed experiment decides.
+
+    >>> plan = suggest(Graph([("a", "b"), ("b", "c")]), [[]], exclude=["a", "b"])
+    >>> plan, plan.open
+    ([['c']], (('a', 'b'),))
+    """
+
+    def __init__(self, experiments: Iterable[list[Name]] = (), open: Iterable[Edge] = ()) -> None:
+        super().__init__(experiments)
+        self.open = tuple(open)
+
+    def summary(self) -> str:
+        """What the experiments achieve."""
+        need = f"Run {count(len(self), 'more experiment')}." if self else "No further experiment is needed."
+        if self.open:
+            stay = count(len(self.open), "edge stays", "edges stay")
+            return f"{need if self else 'No allowed experiment helps.'} {stay} open."
+        return f"{need} An IKL of 0 would {'then ' if self else ''}decide every edge."
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as plain data that is valid JSON."""
+        return jsonable({"experiments": list(self), "open": self.open})
+
+
+def suggest(
+    graph: Graph,
+    targets: Targets,
+    max_targets: int = 1,
+    exclude: Iterable[Name] = (),
+    known: Iterable[Edge] = (),
+) -> Suggestion:
+    """Further target sets that make the graph identifiable: the fewest of one node, or few of `max_targets`.
+
+    Each covered edge must have exactly one end in some set (Choo, Shiragur and Bhattacharyya 2022). Nodes in
+    `exclude` are never targets, and the sets then decide all that the other nodes can. For a CPDAG or PDAG
+    they serve whichever member is true. The empty set comes first if no environment is observational.
+
+    >>> chain = Graph([("a", "b"), ("b", "c")])
+    >>> suggest(chain, [[]]), suggest(chain, [["a"]])
+    ([['a']], [[]])
+    """
+    if not isinstance(max_targets, Integral) or max_targets < 1:
+        raise IKLError(f"max_targets must be a whole number from 1 up, not {max_targets!r}.")
+    sets, given = full_target_sets(graph, targets), known_edges(graph, known)
+    pdag = Pdag.closed(graph, given) if graph.undirected else Pdag.of_class(graph)
+    names, marks = pdag.names, signatures(pdag.names, sets.values())
+    barred = {pdag.position[n] for n in matched(Names(names, "the graph"), exclude, "Excluded node")}
+    pdag.direct(pdag.pairs(given))
+    edges = pdag.undirected() if graph.undirected else pdag.pairs(graph.edges)
+    doubtful = [(a, b) for a, b in edges if b in pdag.lines[a]]
+    cuttable = [(a, b) for a, b in doubtful if marks[a] != marks[b] or not {a, b} <= barred]
+    if graph.undirected:
+        needed, left = cuttable, set(doubtful) - set(cuttable)
+    else:
+        pdag.direct(cuttable)
+        needed = [edge for edge in cuttable if _can_be_covered(pdag, edge)]
+        left = {(a, b) for a, b in doubtful if b in pdag.lines[a]}
+    plan = cutting_sets([(a, b) for a, b in needed if marks[a] == marks[b]], max_targets, barred)
+    first: list[list[Name]] = [[]] if all(sets.values()) else []
+    return Suggestion(
+        first + [[names[node] for node in group] for group in plan],
+        [(names[a], names[b]) for a, b in sorted(left)],
+    )
+
+
+def _can_be_covered(pdag: Pdag, edge: Pair) -> bool:
+    """Whether some member gives both ends of a -> b the same other parents, so that only a cut holds it."""
+    a, b = edge
+    shared = (pdag.parents[a] | pdag.parents[b]) - {a}
+    return all(
+        shared - pdag.parents[end] <= pdag.lines[end]
+        and all(shared - pdag.near[new] == {new} for new in shared - pdag.parents[end])
+        for end in edge
+    )

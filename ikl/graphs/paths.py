@@ -1,0 +1,67 @@
+"""Unblocked paths from an environment's targets (Wildberger et al. 2023, section 3.4)."""
+
+from collections.abc import Collection, Iterable
+
+from ikl.core.errors import IKLError
+from ikl.core.graph import Graph
+from ikl.core.names import Name, Names, canonical, listing
+from ikl.graphs.targets import Targets, matched, target_sets
+
+
+def unblocked_path(
+    graph: Graph, targets: Iterable[Name], node: Name, given: Iterable[Name] = ()
+) -> list[Name] | None:
+    """A shortest directed path from one of `targets` to `node` with no node in `given`, or None.
+
+    This is Definition 17. Both ends count, and a target is a path to itself.
+
+    >>> chain = Graph([("a", "b"), ("b", "c")])
+    >>> unblocked_path(chain, ["a"], "c"), unblocked_path(chain, ["a"], "c", given=["b"])
+    (['a', 'b', 'c'], None)
+    """
+    names = Names(graph.nodes, "the graph")
+    starts, blocked = matched(names, targets, "Target"), matched(names, given, "Given node")
+    return _path(graph, set(starts), names.find(node), set(blocked))
+
+
+def _path(graph: Graph, targets: Collection[Name], node: Name, given: Collection[Name]) -> list[Name] | None:
+    queue = [] if node in given or not targets else [node]
+    toward = {node: node}
+    for here in queue:
+        if here in targets:
+            path = [here]
+            while path[-1] != node:
+                path.append(toward[path[-1]])
+            return path
+        for parent in canonical(p for p in graph.parents[here] if p not in toward and p not in given):
+            toward[parent] = here
+            queue.append(parent)
+    return None
+
+
+def flipped_terms(truth: Graph, candidate: Graph, targets: Targets) -> list[tuple[Name, Name]]:
+    """The (environment, node) terms that Lemma 18 makes positive under the observational fit.
+
+    The two DAGs must share a skeleton. Where the candidate has i -> j and the truth j -> i, the term of j
+    is positive if the truth has an unblocked path to i given j's other parents in the candidate, and the
+    term of i if it has one to j given i's parents there. Other terms can be positive too.
+
+    >>> flipped_terms(Graph([("a", "b")]), Graph([("b", "a")]), {"ctrl": [], "ko": ["a"]})
+    [('ko', 'b')]
+    """
+    if not (truth.is_dag and candidate.is_dag):
+        raise IKLError("Flipped edges are those between two DAGs. Direct every edge, with no cycle.")
+    candidate = candidate.renamed(Names(truth.nodes, "the true graph").match(candidate.nodes))
+    if odd := set(map(frozenset, truth.edges)) ^ set(map(frozenset, candidate.edges)):
+        pairs = sorted(" -- ".join(map(str, canonical(pair))) for pair in odd)
+        raise IKLError(f"Lemma 18 needs two graphs with one skeleton, but only one has {listing(pairs)}.")
+    above = candidate.parents
+    tests = []  # whose term, the path's end, and what blocks it
+    for i, j in set(candidate.edges) - set(truth.edges):
+        tests += [(j, i, set(above[j]) - {i}), (i, j, set(above[i]))]
+    terms = []
+    for name, nodes in target_sets(truth, targets).items():
+        hit = set(nodes)
+        positive = {node for node, end, given in tests if node not in hit and _path(truth, hit, end, given)}
+        terms += [(name, node) for node in canonical(positive)]
+    return terms
