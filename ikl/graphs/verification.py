@@ -1,6 +1,8 @@
 """Whether a set of experiments suffices for an IKL of 0 to prove a graph."""
 
-from collections.abc import Iterable, Mapping
+import gc
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
@@ -118,6 +120,19 @@ def verify(graph: Graph, targets: Targets, known: Iterable[Edge] = ()) -> Verifi
     )
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large graph makes many small sets and no cycles. Scanning them for cycles would double the time."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
+
+
+@_collector_paused()
 def _judge_dag(graph: Graph, sets: Sets, known: list[Edge]) -> tuple[list[Row], Graph]:
     pdag = Pdag.of_class(graph)
     names, environments, marks = pdag.names, list(sets), signatures(pdag.names, sets.values())

@@ -6,14 +6,22 @@ last of them is a child of all the others. Hence the nodes with an unblocked pat
 chains share their upper parts.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ikl.graphs.pdag import Pdag
 
 Step = tuple[int, frozenset[int]]  # a node, and those of its parents that are given
 Witness = tuple[str, int, list[int | None]]  # condition, environment and path; None stands for a cut start
 LONGEST = 50  # nodes of a path that are kept, or a long chain's table would grow with its square
+
+
+class Link(NamedTuple):
+    """A node, the environments with an unblocked path to it, and the next link up its chain."""
+
+    node: int
+    reached: int
+    above: "Link | None"
 
 
 class Witnesses:
@@ -23,8 +31,7 @@ class Witnesses:
         self._marks = marks
         self._rank = rank = {cpdag.position[name]: r for r, name in enumerate(cpdag.source.order)}
         self._parents = [{a for a in lines if rank[a] < rank[b]} for b, lines in enumerate(cpdag.lines)]
-        self._links: dict[Step, Step | None] = {}
-        self._reached: dict[Step, int] = {}
+        self._links: dict[Step, Link] = {}
 
     def find(self, i: int, j: int) -> Witness | None:
         """Why the edge i -> j passes, or None."""
@@ -33,40 +40,37 @@ class Witnesses:
             return "i", lowest(cut), [i]
         if cut := marks[j] & ~marks[i]:
             return "ii", lowest(cut), [j]
-        first = (i, frozenset(parents[i] & parents[j]))
-        second = (j, first[1])
-        for condition, step, spared in [("i", first, j), ("ii", second, i)]:
-            if passing := self._reach(step) & ~marks[spared]:
-                return condition, *self._path(step, passing)
+        # Both conditions are blocked by the parents that i and j share, and j's chain runs into i's. So
+        # where (i) fails, what reaches j comes from a child of i, which is (ii).
+        given = frozenset(parents[i] & parents[j])
+        for condition, end in [("i", i), ("ii", j)]:
+            link = self._link(end, given)
+            if passing := link.reached & ~marks[j]:
+                return condition, *self._path(link, passing)
         return None
 
-    def _chain(self, step: Step | None) -> Iterator[Step]:
-        while step:
-            yield step
-            if step not in self._links:
-                node, given = step
-                last = max(self._parents[node] - given, key=self._rank.__getitem__, default=None)
-                self._links[step] = None if last is None else (last, given & self._parents[last])
-            step = self._links[step]
-
-    def _reach(self, start: Step) -> int:
-        """The environments with an unblocked path to a node."""
-        fresh, found = [], 0
-        for step in self._chain(start):
-            if step in self._reached:
-                found = self._reached[step]
-                break
+    def _link(self, node: int, given: frozenset[int]) -> Link:
+        fresh = []
+        while (link := self._links.get(step := (node, given))) is None:
             fresh.append(step)
+            if len(given) == len(self._parents[node]):
+                break
+            node = max(self._parents[node] - given, key=self._rank.__getitem__)
+            if not given <= self._parents[node]:
+                given = given & self._parents[node]
         for step in reversed(fresh):
-            self._reached[step] = found = found | self._marks[step[0]]
-        return found
+            mark, above = self._marks[step[0]], link.reached if link else 0
+            link = self._links[step] = Link(step[0], above | mark if mark else above, link)
+        assert link
+        return link
 
-    def _path(self, start: Step, passing: int) -> tuple[int, list[int | None]]:
+    def _path(self, link: Link, passing: int) -> tuple[int, list[int | None]]:
         path: list[int | None] = []
-        for node, _ in islice(self._chain(start), LONGEST):
-            path.append(node)
-            if hit := self._marks[node] & passing:
+        while len(path) < LONGEST:
+            path.append(link.node)
+            if hit := self._marks[link.node] & passing:
                 return lowest(hit), path[::-1]
+            link = link.above or link
         return lowest(passing), [None, *path[::-1]]
 
 
