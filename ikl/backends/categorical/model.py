@@ -77,7 +77,7 @@ class Table:
         return self
 
     def __eq__(self, other: object) -> bool:
-        return (
+        return self is other or (
             isinstance(other, Table)
             and (self.states, [*self.parents.items()]) == (other.states, [*other.parents.items()])
             and np.array_equal(self.probabilities, other.probabilities)

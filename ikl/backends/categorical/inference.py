@@ -1,0 +1,121 @@
+"""Marginals of a Bayesian network whose tables vary between environments."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ikl.backends.categorical import elimination
+from ikl.backends.categorical.elimination import Factor, as_mask, contract, members
+from ikl.backends.layout import Family
+from ikl.core.graph import Graph
+
+NARROW = 1 << 14  # cells in a step of the shared route; a wider family gets an elimination order of its own
+
+
+class Network:
+    """Some environments on one DAG. Each node's factor runs over its parents, itself and the environments.
+
+    A marginal is one contraction away from a marginal higher up the graph: drop a variable that is no
+    ancestor of the others, and add its parents. Families meet on the way up, so every step is remembered.
+    """
+
+    def __init__(self, factors: Sequence[Factor], environments: Sequence[int]) -> None:
+        self.factors, self.environments = factors, environments
+        # A variable with one state counts as two, so that the budget also bounds the number of axes.
+        self.sizes = [max(table.shape[-2], 2) for _, table in factors]
+        self.parents = [as_mask(scope[:-1]) for scope, _ in factors]
+        self.order: list[int] = list(Graph.from_parents({s[-1]: s[:-1] for s, _ in factors}).order)  # type: ignore[arg-type]
+        self.ancestors = [0] * len(factors)
+        for v in self.order:
+            for parent in factors[v][0][:-1]:
+                self.ancestors[v] |= self.ancestors[parent] | 1 << parent
+        self._lines = [above | 1 << v for v, above in enumerate(self.ancestors)]
+        self._rank = dict(zip(self.order, range(len(factors))))
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop the remembered marginals."""
+        self._known: dict[int, Factor] = {0: ((), np.ones(1))}
+        self.cells = 0
+
+    def screens(self, family: Family) -> bool:
+        """Whether the node's own table is its conditional given these parents."""
+        node, parents = family
+        extra = as_mask(parents) ^ self.parents[node]
+        return not extra & self.parents[node] and not any(
+            self.ancestors[p] >> node & 1 for p in members(extra)
+        )
+
+    def marginal(self, variables: int) -> Factor:
+        """The distribution of a set of variables in each environment."""
+        steps, pending = [], [variables]
+        while pending:
+            if (wanted := pending.pop()) in self._known:
+                continue
+            scope = members(wanted)
+            if math.prod([self.sizes[v] for v in scope]) > NARROW:
+                return self._remember(variables, self._eliminate(members(variables)))
+            first, second, node = self._step(wanted, scope)
+            steps.append((wanted, scope, first, second, node))
+            pending += (first, second)
+        for wanted, scope, first, second, node in reversed(steps):
+            other = self._known[second] if second else self.factors[node]
+            self._remember(wanted, contract(self._known[first], other, scope))
+        return self._known[variables]
+
+    def _remember(self, variables: int, factor: Factor) -> Factor:
+        self._known[variables] = factor
+        self.cells += factor[1].size
+        return factor
+
+    def _step(self, wanted: int, scope: list[int]) -> tuple[int, int, int]:
+        """Two independent parts of `wanted`; or else a set, 0, and the node whose table extends it."""
+        related, before = self._lines[scope[0]], 0
+        while related != before:
+            before = related
+            for v in scope:
+                if self._lines[v] & related:
+                    related |= self._lines[v]
+        if wanted & ~related:
+            return wanted & related, wanted & ~related, -1
+        above = 0
+        for v in scope:
+            above |= self.ancestors[v]
+        lowest = members(wanted & ~above)
+        node = lowest[0] if len(lowest) == 1 else min(lowest, key=lambda v: self._growth(v, wanted))
+        return wanted ^ 1 << node | self.parents[node], 0, node
+
+    def _growth(self, node: int, wanted: int) -> tuple[float, int]:
+        added = math.prod([self.sizes[p] for p in self.factors[node][0] if not wanted >> p & 1])
+        return added / self.sizes[node], -self._rank[node]
+
+    def _eliminate(self, scope: list[int]) -> Factor:
+        elimination.afford(cells := math.prod([self.sizes[v] for v in scope]))
+        needed = 0
+        for v in scope:
+            needed |= self._lines[v]
+        factors = [self.factors[v] for v in members(needed)]
+        variables, largest = elimination.order([as_mask(s) for s, _ in factors], as_mask(scope), self.sizes)
+        distinct, copies = self._distinct(factors)
+        elimination.afford(cells * len(copies))
+        step = max(elimination.BUDGET // 4 // max(largest, cells), 1)
+        parts = [
+            elimination.eliminate(
+                [(s, _select(t, distinct[i : i + step])) for s, t in factors], variables, scope
+            )
+            for i in range(0, len(distinct), step)
+        ]
+        return scope, np.concatenate(parts, -1)[..., copies]
+
+    def _distinct(self, factors: Sequence[Factor]) -> tuple[np.ndarray, np.ndarray]:
+        """One environment for each way that the factors are set, and each environment's place among those."""
+        varying = [table.reshape(-1, table.shape[-1]) for _, table in factors if table.shape[-1] > 1]
+        columns = np.concatenate(varying).T if varying else np.zeros((1, 1))
+        seen: dict[bytes, int] = {}
+        first = [seen.setdefault(column.tobytes(), e) for e, column in enumerate(columns)]
+        return np.unique(first, return_inverse=True)
+
+
+def _select(table: np.ndarray, environments: np.ndarray) -> np.ndarray:
+    return table if table.shape[-1] == 1 else table.take(environments, -1)
