@@ -1,14 +1,15 @@
-"""Checking the columns of sampled environments, and telling categories from measurements."""
+"""Checking the columns of sampled environments."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ikl.core.errors import IKLError
 from ikl.core.names import Name, listing
-
-MAX_CODES = 20
+from ikl.core.stack import Stack
 
 
 def is_number(dtype: object) -> bool:
@@ -16,64 +17,79 @@ def is_number(dtype: object) -> bool:
     return getattr(dtype, "kind", "O") in "iuf"
 
 
+def whole(table: pd.DataFrame) -> bool:
+    """Whether no value is missing or infinite."""
+    dtypes = table.dtypes.tolist()
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "iub" for dtype in dtypes):
+        return True
+    if len(dtypes) and dtypes.count(dtypes[0]) == len(dtypes) and dtypes[0] in (np.float32, np.float64):
+        return bool(np.isfinite(table.to_numpy()).all())
+    return not any(
+        column.hasnans if column.dtype.kind != "f" else not np.isfinite(column.to_numpy(float)).all()
+        for _, column in table.items()
+    )
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The rows of an environment, and its missing and infinite values per column (0 if it has none)."""
+
+    rows: int
+    missing: Any = 0
+    infinite: Any = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(self.rows + other.rows, self.missing + other.missing, self.infinite + other.infinite)
+
+    def observed(self, name: Name, columns: pd.Index) -> np.ndarray:
+        """Which columns the environment observes. It is an error for one of those to have gaps."""
+        seen = np.broadcast_to(self.missing < self.rows, len(columns))
+        if not seen.any():
+            raise IKLError(
+                f"The table of environment {str(name)!r} is empty. Give it values or leave it out."
+            )
+        if self.rows < 2:
+            raise IKLError(f"Environment {str(name)!r} has a single row. Give it more or leave it out.")
+        if (gaps := seen & (self.missing > 0)).any():
+            raise IKLError(
+                f"Column {listing(columns[gaps])} has missing values (NaN) in environment {str(name)!r}. "
+                'Fill them in, or read the data with missing="drop" to leave those rows out.'
+            )
+        if np.any(self.infinite):
+            raise IKLError(
+                f"Column {listing(columns[self.infinite > 0])} has infinite values in environment "
+                f"{str(name)!r}. Drop those rows; if they come from the log of zero, use log1p."
+            )
+        return seen
+
+
+def tallies(stack: Stack) -> Iterator[tuple[Name, Tally]]:
+    """Each environment's tally."""
+    table = stack.table
+    if whole(table):
+        return ((name, Tally(rows)) for name, rows in stack.sizes.items())
+    missing = table.isna().to_numpy()
+    infinite = np.zeros_like(missing)
+    floats = [dtype.kind == "f" for dtype in table.dtypes]
+    infinite[:, floats] = np.isinf(table.loc[:, floats].to_numpy(float, na_value=np.nan))
+    return (
+        (name, Tally(stack.sizes[name], missing[span].sum(0), infinite[span].sum(0)))
+        for name, span in stack.spans.items()
+    )
+
+
 def checked(name: Name, table: pd.DataFrame) -> pd.DataFrame:
     """One environment's table, less the columns that it does not observe at all."""
     if table.columns.has_duplicates:
         twice = table.columns[table.columns.duplicated()]
         raise IKLError(f"Environment {str(name)!r} has more than one column named {listing(twice)}.")
-    if table.empty:
-        raise IKLError(f"The table of environment {str(name)!r} is empty. Give it rows or leave it out.")
-    if len(table) < 2:
-        raise IKLError(f"Environment {str(name)!r} has a single row. Give it more or leave it out.")
-    if all(map(is_number, set(table.dtypes))) and np.isfinite(table.to_numpy(float)).all():
-        return table
-    missing = table.isna().to_numpy()
-    table = table.loc[:, ~missing.all(0)] if missing.any() else table
-    if table.empty:
-        raise IKLError(f"The table of environment {str(name)!r} is empty: every value is missing.")
-    missing = missing[:, ~missing.all(0)].sum(0)
-    if missing.any():
-        raise IKLError(
-            f"Column {listing(table.columns[missing > 0])} has missing values (NaN) in environment "
-            f"{str(name)!r}. Fill them in or drop those rows."
-        )
-    floats = [column for column, dtype in table.dtypes.items() if dtype.kind == "f"]
-    infinite = [column for column in floats if np.isinf(table[column].to_numpy(float)).any()]
-    if infinite:
-        raise IKLError(
-            f"Column {listing(infinite)} has infinite values in environment {str(name)!r}. "
-            "Drop those rows; if they come from the log of zero, use log1p."
-        )
-    return table
+    tally = dict(tallies(Stack(table, {name: len(table)}))).get(name, Tally(0))
+    seen = tally.observed(name, table.columns)
+    return table if seen.all() else table.loc[:, seen]
 
 
-def labelled(tables: Iterable[pd.DataFrame]) -> set[Name]:
-    """The columns that hold text, booleans or pandas categories."""
-    return {
-        column
-        for table in tables
-        if not all(map(is_number, set(table.dtypes)))
-        for column, dtype in table.dtypes.items()
-        if not is_number(dtype)
-    }
-
-
-def coded(tables: Mapping[Name, pd.DataFrame], columns: Iterable[Name]) -> set[Name]:
-    """The numeric columns that are taken as category codes.
-
-    Those hold only whole numbers: at most `MAX_CODES` distinct ones, each used twice on average.
-    """
-    seen: dict[Name, set[float]] = {column: set() for column in columns}
-    for table in tables.values():
-        here = [column for column in seen if column in table.columns]
-        if not here:
-            continue
-        # The first rows rule out nearly every measurement without a pass over the data.
-        head = table.head(64)[here].to_numpy(float)
-        for column, whole in zip(here, (head == np.rint(head)).all(0)):
-            if whole:
-                seen[column].update(pd.unique(table[column].to_numpy())[: MAX_CODES + 1].tolist())
-            if not whole or len(seen[column]) > MAX_CODES:
-                del seen[column]
-    rows = sum(map(len, tables.values()))
-    return {c for c, values in seen.items() if 2 * len(values) <= rows and all(v % 1 == 0 for v in values)}
+def unobserved_note(columns: Iterable[Name], environments: Iterable[Name]) -> str:
+    """The note on columns that are left out of some environments."""
+    return (
+        f"Column {listing(columns)} has no values in environment {listing(environments)}: not observed there."
+    )

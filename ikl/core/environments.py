@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from numbers import Integral
 from types import MappingProxyType
 from typing import Any, Self
@@ -9,14 +10,16 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ikl.core import columns
+from ikl.core import categories, columns, streams
 from ikl.core.errors import IKLError
 from ikl.core.model import Model
-from ikl.core.names import Name, Names, as_names, key, listing
+from ikl.core.names import Name, Names, as_names, canonical, key, listing
 from ikl.core.result import Result, Section, jsonable
+from ikl.core.stack import Stack
+from ikl.core.streams import Streamed
 from ikl.core.text import count
 
-Source = pd.DataFrame | Model
+Source = pd.DataFrame | Streamed | Model
 
 
 def generator(seed: int, *names: Name) -> np.random.Generator:
@@ -29,8 +32,10 @@ def generator(seed: int, *names: Name) -> np.random.Generator:
 class Environments(Result):
     """Checked sources and targets. `ikl.Environments` adds the conversion of users' objects.
 
-    `categorical` is None for the rule in `columns.coded`, True for all variables, False for only those that
-    hold text, or the numeric columns that are categories. `notes` say what a reader decided or left out.
+    `categorical` is None for the rule in `categories.coded`, True for all variables, False for only those
+    that hold text, or the numeric columns that are categories. The rule passes over `measured` columns.
+    `unscored` columns stay in the tables for later use as covariates or groups. `notes` say what a reader
+    decided or left out.
     """
 
     def __init__(
@@ -41,44 +46,82 @@ class Environments(Result):
         covariates: Iterable[Name] = (),
         groups: Name | None = None,
         categorical: Iterable[Name] | bool | None = None,
+        measured: Iterable[Name] = (),
+        unscored: Iterable[Name] = (),
         notes: Iterable[str] = (),
     ) -> None:
         if not sources:
             raise IKLError("There are no environments: the data are empty.")
-        self._sources = _aligned(sources)
-        every = list(dict.fromkeys(c for source in self._sources.values() for c in _columns(source)))
+        self.notes = tuple(notes)
+        self._sources = self._checked(sources if groups is None else _grouped(sources))
+        # One table stands for a whole stack, which spares a slice per environment.
+        parts = [self._sources.table] if isinstance(self._sources, Stack) else list(self._sources.values())
+        observed = [_columns(part) for part in parts]
+        every = list(dict.fromkeys(chain.from_iterable(observed)))
         known = Names(every)
         self.covariates = tuple(known.find(c, "Covariate") for c in as_names(covariates))
         self.groups = None if groups is None else known.find(groups, "Group column")
-        aside = {*self.covariates, self.groups} - {None}
-        for name, source in self._sources.items():
-            if aside and (isinstance(source, Model) or not aside <= set(source.columns)):
-                raise IKLError(f"Environment {str(name)!r} must be a table with the columns {listing(aside)}.")
+        needed = {*self.covariates, self.groups} - {None}
+        for name, part, here in zip(self._sources, parts, observed):
+            if needed and (isinstance(part, Model) or not needed <= set(here)):
+                raise IKLError(
+                    f"Environment {str(name)!r} must be a table with the columns {listing(needed)}."
+                )
+        self.unscored = tuple(unscored)
+        aside = needed | set(self.unscored)
         self.variables = tuple(c for c in every if c not in aside)
         if not self.variables:
-            raise IKLError("No variable is left to score: every column is a covariate or a group.")
+            raise IKLError(
+                "No variable is left to score: every column is a covariate, a group or an identifier."
+            )
+        self._partial = any(len(set(here) - aside) < len(self.variables) for here in observed)
         self._targets = _matched_targets(targets, self._sources, Names(self.variables))
-        self.categorical = self._categories(categorical, known)
-        self.notes = tuple(notes)
+        self.categorical = self._categories(parts, categorical, set(measured), known)
         self.cache: dict[Any, Any] = {}  # statistics that later calls reuse
 
-    def _categories(self, choice: Iterable[Name] | bool | None, known: Names) -> tuple[Name, ...]:
-        tables = {n: s for n, s in self._sources.items() if not isinstance(s, Model)}
-        found = columns.labelled(tables.values())
-        for source in self._sources.values():
-            found.update(source.states if isinstance(source, Model) else ())
+    def _checked(self, sources: Mapping[Name, Source]) -> Mapping[Name, Source]:
+        if isinstance(sources, Stack) and min(sources.sizes.values()) > 1 and columns.whole(sources.table):
+            return sources
+        aligned = _aligned(sources)
+        empty: dict[tuple[Name, ...], list[Name]] = {}
+        for name, source in sources.items():
+            if isinstance(source, pd.DataFrame) and source.shape[1] > len(_columns(aligned[name])):
+                empty.setdefault(tuple(source.columns[source.isna().all()]), []).append(name)
+        self.notes += tuple(columns.unobserved_note(*pair) for pair in empty.items())
+        return aligned
+
+    def _categories(
+        self, parts: list[Source], choice: Iterable[Name] | bool | None, measured: set[Name], known: Names
+    ) -> tuple[Name, ...]:
+        tables = [part for part in parts if not isinstance(part, Model)]
+        found = categories.labelled(tables)
+        found.update(node for part in parts if isinstance(part, Model) for node in part.states)
+        used = self.variables + self.covariates
         if choice is None and tables:
-            found |= columns.coded(tables, [c for c in self.variables + self.covariates if c not in found])
+            measured.update(node for part in parts if isinstance(part, Model) for node in part.graph.nodes)
+            if codes := categories.coded(tables, [c for c in used if c not in found and c not in measured]):
+                found |= codes
+                self.notes += (
+                    f"Taken as categories, for holding at most {categories.MAX_CODES} different whole numbers: "
+                    f"{listing(canonical(codes))}. categorical= overrides that.",
+                )
         elif choice is True:
             found.update(self.variables)
         elif choice is not False:
             found.update(known.find(c, "Categorical column") for c in as_names(choice))
-        return tuple(c for c in self.variables + self.covariates if c in found)
+        return tuple(c for c in used if c in found)
 
     @property
     def sources(self) -> Mapping[Name, Source]:
         """Each environment's table or model."""
-        return MappingProxyType(self._sources)
+        return self._sources if isinstance(self._sources, Stack) else MappingProxyType(self._sources)
+
+    @property
+    def streamed(self) -> bool:
+        """Whether some rows stay on disk or on a cluster."""
+        return not isinstance(self._sources, Stack) and any(
+            isinstance(source, Streamed) for source in self._sources.values()
+        )
 
     @property
     def targets(self) -> Mapping[Name, tuple[Name, ...]]:
@@ -93,7 +136,7 @@ class Environments(Result):
     @property
     def partial(self) -> bool:
         """Whether some environment observes only some of the variables."""
-        return len({len(_columns(source)) for source in self._sources.values()}) > 1
+        return self._partial
 
     def observed(self, name: Name) -> tuple[Name, ...]:
         """The variables that one environment observes."""
@@ -116,6 +159,7 @@ class Environments(Result):
             "covariates": self.covariates,
             "groups": self.groups,
             "categorical": self.categorical,
+            "unscored": self.unscored,
             "notes": self.notes,
         }
         new = type(self).__new__(type(self))
@@ -124,19 +168,24 @@ class Environments(Result):
 
     def sample(self, n: int | Mapping[Name, int], seed: int = 0) -> Self:
         """`n` rows per environment, drawn from a model or, without replacement, from a table."""
-        drawn = {}
+        drawn: dict[Name, pd.DataFrame] = {}
+        tables, positions = {}, []
         for name, source in self._sources.items():
             size = n.get(name) if isinstance(n, Mapping) else n
             if not isinstance(size, Integral) or size < 2:
-                raise IKLError(f"Environment {str(name)!r} needs a whole number of rows from 2 up, not {size}.")
+                raise IKLError(
+                    f"Environment {str(name)!r} needs a whole number of rows from 2 up, not {size}."
+                )
             rng = generator(seed, name)
             if isinstance(source, Model):
                 drawn[name] = source.sample(int(size), seed=int(rng.integers(2**63)))
             elif size > len(source):
                 raise IKLError(f"Environment {str(name)!r} has {len(source)} rows, fewer than {size}.")
             else:
-                drawn[name] = source.iloc[np.sort(rng.choice(len(source), size, replace=False))]
-        return self.derived(drawn)
+                tables[name] = source
+                positions.append(np.sort(rng.choice(len(source), int(size), replace=False)))
+        drawn.update(zip(tables, streams.take(list(tables.values()), positions)))
+        return self.derived({name: drawn[name] for name in self._sources})
 
     def split(self, fraction: float = 0.5, seed: int = 0) -> tuple[Self, Self]:
         """Two disjoint parts, the first with `fraction` of each environment's rows. Groups stay whole."""
@@ -151,7 +200,9 @@ class Environments(Result):
                 rank = np.array([generator(seed, label).random() for label in labels])
             size = round(fraction * len(rank))
             if not 0 < size < len(rank):
-                raise IKLError(f"Environment {str(name)!r} has too few rows or groups to split at {fraction}.")
+                raise IKLError(
+                    f"Environment {str(name)!r} has too few rows or groups to split at {fraction}."
+                )
             chosen = np.isin(units, np.argsort(rank)[:size])
             first[name], second[name] = table[chosen], table[~chosen]
         return self.derived(first), self.derived(second)
@@ -163,8 +214,10 @@ class Environments(Result):
     def _tables(self, verb: str) -> dict[Name, pd.DataFrame]:
         for name, source in self._sources.items():
             if isinstance(source, Model):
-                raise IKLError(f"Environment {str(name)!r} is a model with no rows to {verb}. Call sample(n).")
-        return dict(self._sources)
+                raise IKLError(
+                    f"Environment {str(name)!r} is a model with no rows to {verb}. Call sample(n)."
+                )
+        return streams.loaded(self._sources, f"To {verb} the rows, ikl")
 
     def _listed(self) -> dict[Name, dict[str, Any]]:
         return {
@@ -174,10 +227,10 @@ class Environments(Result):
 
     def summary(self) -> str:
         untouched = sum(not targets for targets in self._targets.values())
-        categories = sum(v in self.categorical for v in self.variables)
+        labels = len(set(self.categorical) & set(self.variables))
         return (
             f"{count(len(self), 'environment')} ({untouched or 'none'} observational) over "
-            f"{count(len(self.variables), 'variable')} ({categories or 'none'} categorical)."
+            f"{count(len(self.variables), 'variable')} ({labels or 'none'} categorical)."
         )
 
     def sections(self) -> list[Section]:
@@ -193,12 +246,17 @@ def _columns(source: Source) -> Any:
     return source.graph.nodes if isinstance(source, Model) else source.columns.tolist()
 
 
+def _grouped(sources: Mapping[Name, Source]) -> Mapping[Name, Source]:
+    """Standard errors by group are made of every row, so those rows cannot stay on disk."""
+    return sources if isinstance(sources, Stack) else streams.loaded(sources, "groups=")
+
+
 def _aligned(sources: Mapping[Name, Source]) -> dict[Name, Source]:
     """Checked sources, with each variable spelled as in the first source that has it."""
     aligned: dict[Name, Source] = {}
     spelled: dict[Name, None] = {}
     for name, source in sources.items():
-        if not isinstance(source, Model):
+        if isinstance(source, pd.DataFrame):
             # Statistics are cached, so later edits to the user's table must not reach ours.
             source = columns.checked(name, source).copy(deep=int(pd.__version__.split(".")[0]) < 3)
         here = _columns(source)

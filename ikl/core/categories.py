@@ -1,0 +1,38 @@
+"""Telling categories from measurements."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ikl.core.columns import is_number
+from ikl.core.names import Name
+from ikl.core.streams import Streamed, Table, distinct
+
+MAX_CODES = 20
+
+
+def labelled(tables: Iterable[Table]) -> set[Name]:
+    """The columns that hold text, booleans or pandas categories."""
+    firsts = (table.first if isinstance(table, Streamed) else table for table in tables)
+    different = {id(first): first for first in firsts}.values()  # a stream's environments share theirs
+    return {c for first in different for c, dtype in zip(first.columns, first.dtypes) if not is_number(dtype)}
+
+
+def coded(tables: Sequence[Table], columns: Iterable[Name]) -> set[Name]:
+    """The numeric columns that are taken as category codes.
+
+    Those hold only whole numbers: at most `MAX_CODES` distinct ones, each used twice on average.
+    """
+    left = dict.fromkeys(columns)
+    for table in tables:
+        if not left:
+            break
+        # The first rows rule out nearly every measurement without a pass over the data.
+        head = (table.first if isinstance(table, Streamed) else table).head(64)
+        here = [column for column in left if column in head.columns]
+        for column, fraction in zip(here, (np.nan_to_num(head[here].to_numpy(float)) % 1).any(0)):
+            if fraction:
+                del left[column]
+    most = min(MAX_CODES, sum(map(len, tables)) // 2)
+    seen = distinct(tables, list(left), most)
+    return {c for c, values in seen.items() if len(values) <= most and all(v % 1 == 0 for v in values)}

@@ -1,0 +1,1 @@
+"""Users' tables, from files and other libraries, into environments."""

@@ -1,0 +1,131 @@
+"""AnnData objects and .h5ad files as tables: a column per gene, and those `obs` columns that are asked for."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ikl.core.errors import IKLError
+from ikl.core.names import Name, Names, listing
+from ikl.io.sheets import reading
+from ikl.io.tables.options import Options
+from ikl.io.tables.source import Dask, Source
+
+
+def annotated(data: Any, options: Options) -> Source:
+    """The source for an AnnData object or the path of an .h5ad file."""
+    source = Annotated(data, options)
+    with source.matrix() as matrix:
+        if not hasattr(matrix, "dask"):
+            return source
+    from dask import dataframe, delayed
+
+    matrix, everything = matrix.rechunk({1: -1}), source.columns
+    ends = np.cumsum(matrix.chunks[0])
+    parts = [
+        delayed(_table)(block, source.obs.iloc[end - size : end], pd.Index(source.measured))
+        for block, size, end in zip(matrix.to_delayed().ravel(), matrix.chunks[0], ends)
+    ]
+    empty = _table(np.empty((0, matrix.shape[1]), matrix.dtype), source.obs.iloc[:0], source.measured)
+    spread = Dask(dataframe.from_delayed(parts, meta=empty[everything], verify_meta=False))
+    spread.measured, spread.notes = source.measured, source.notes
+    return spread
+
+
+class Annotated(Source):
+    """Cells by genes. Only the wanted genes of one chunk of cells are ever made dense."""
+
+    def __init__(self, data: Any, options: Options) -> None:
+        self.data = data
+        if isinstance(data, Path):
+            obs, var, layers = _annotations(data)
+        else:
+            obs, var, layers, self.lazy = data.obs, data.var, list(data.layers), data.isbacked
+        where = "the layers" if layers else "the data, which have no layers"
+        self.layer = None if options.layer is None else Names(layers, where).find(options.layer, "Layer")
+        self.measured, self.notes = _genes(var, options.gene_names)
+        known = Names([*obs.columns, *self.measured], f"obs, which has {listing(obs.columns)}")
+        named = [*options.env, *options.covariates, *options.group]
+        asked = {known.find(options.original(name, known), "Column") for name in named}
+        self.obs = obs[[c for c in obs.columns if c in asked or options.labels(c)]].reset_index(drop=True)
+        self.columns, self.rows = [*self.measured, *self.obs.columns], len(obs)
+
+    @contextmanager
+    def matrix(self) -> Iterator[Any]:
+        """The values, as something that gives rows for a slice."""
+        if not isinstance(self.data, Path):
+            matrix = self.data.X if self.layer is None else self.data.layers[self.layer]
+            yield _by_rows(matrix)
+            return
+        import h5py
+        from anndata.io import sparse_dataset
+
+        with reading(self.data), h5py.File(self.data) as file:
+            stored = file.get("X" if self.layer is None else f"layers/{self.layer}")
+            yield _by_rows(sparse_dataset(stored) if isinstance(stored, h5py.Group) else stored)
+
+    def chunks(self, columns: list[Name], rows: int | None) -> Iterator[pd.DataFrame]:
+        genes = pd.Index([c for c in columns if c not in self.obs.columns], dtype=object)
+        obs = self.obs[[c for c in columns if c in self.obs.columns]]
+        at = {gene: i for i, gene in enumerate(self.measured)}
+        wanted = [at[gene] for gene in genes]
+        step = max((1 << 24) // max(len(at), 1), 1)  # bounds what is read beside the wanted genes
+        with self.matrix() as matrix:
+
+            def values(start: int, stop: int) -> np.ndarray:
+                if wanted == list(range(len(at))):
+                    return _dense(matrix[start:stop])
+                if not wanted or start == stop:
+                    return np.empty((stop - start, len(wanted)))
+                firsts = range(start, stop, step)
+                return np.vstack([_dense(matrix[i : min(i + step, stop)][:, wanted]) for i in firsts])
+
+            for start in range(0, max(self.rows, 1), rows or max(self.rows, 1)):
+                stop = min(start + (rows or self.rows), self.rows)
+                yield _table(values(start, stop), obs.iloc[start:stop], genes)
+
+
+def _annotations(path: Path) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    import h5py
+    from anndata.io import read_elem
+
+    with reading(path, KeyError), h5py.File(path) as file:
+        obs, var = (pd.DataFrame(read_elem(file[part])) for part in ("obs", "var"))
+        return obs, var, list(file.get("layers", ()))
+
+
+def _genes(var: pd.DataFrame, column: Name | None) -> tuple[list[Name], list[str]]:
+    """Each gene's name. One whose name in `column` is missing or shared keeps its identifier."""
+    if column is None:
+        return var.index.tolist(), []
+    column = Names(var.columns, "the columns of var").find(column, "gene_names")
+    names = var[column].tolist()
+    uses = Counter(names)
+    unclear = {i for i, name in enumerate(names) if pd.isna(name) or name == "" or uses[name] > 1}
+    genes = [var.index[i] if i in unclear else name for i, name in enumerate(names)]
+    note = f"Kept their identifiers, as {column!r} gives them no name of their own: "
+    return genes, [note + f"{listing(genes[i] for i in sorted(unclear))}."] * bool(unclear)
+
+
+def _by_rows(matrix: Any) -> Any:
+    if matrix is None:
+        raise IKLError("The AnnData has no X. Name one of its layers with layer=.")
+    if getattr(matrix, "format", "csr") == "csr":
+        return matrix
+    return (matrix.to_memory() if hasattr(matrix, "to_memory") else matrix).tocsr()
+
+
+def _dense(values: Any) -> np.ndarray:
+    values = values.toarray() if hasattr(values, "toarray") else np.asarray(values)
+    return values.astype(np.float32) if values.dtype in (bool, np.float16) else values
+
+
+def _table(values: Any, obs: pd.DataFrame, genes: Any) -> pd.DataFrame:
+    table = pd.DataFrame(_dense(values), index=obs.index, columns=genes, copy=False)
+    for name, column in obs.items():
+        table[name] = column
+    return table

@@ -1,0 +1,143 @@
+"""Data tables in text files and workbooks: finding the header, and reading the rows below it."""
+
+import io
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ikl.core.errors import IKLError
+from ikl.core.names import Name
+from ikl.io import sheets
+from ikl.io.tables.source import Frame, Source
+
+HEAD_BYTES = 1 << 18
+HEAD_ROWS = 100  # the header is among these
+ROW_NAMES = "(row names)"
+Asked = Callable[[Name], bool]  # whether the user's options name a column
+
+
+def _numeric(cell: str) -> bool:
+    return sheets.number(cell) is not None
+
+
+def header(rows: list[list[str]], asked: Asked, path: Path) -> tuple[int, list[str]]:
+    """Which row names the columns, and those names. A title or export details may stand above it."""
+    if not rows:
+        raise IKLError(f"{str(path)!r} is empty.")
+    lengths = sorted(map(len, rows[len(rows) // 2 :]))
+    width = lengths[len(lengths) // 2]
+
+    def short(i: int) -> bool:  # R's write.table gives the row names no cell in the header
+        first = [row[0] for row in rows[i + 1 :]]
+        return (
+            len(rows[i]) == width - 1 and len(set(first)) == len(first) and not re.search(r"\d\.", first[0])
+        )
+
+    def full(i: int) -> bool:
+        filled = sum(map(bool, rows[i][1:])) + 1
+        used = sum(map(bool, rows[-1][1:])) + 1
+        return filled >= min(width, used) or (
+            i + 1 < len(rows) and short(i) and any(map(_numeric, rows[i + 1]))
+        )
+
+    named = [i for i, row in enumerate(rows) if len(row) >= width - 1 and any(map(asked, row)) and full(i)]
+    at = named[0] if named else next((i for i in range(len(rows)) if full(i)), 0)
+    names = rows[at]
+    if sum(_numeric(cell) and not cell.isdigit() for cell in names) > len(names) / 2:
+        raise IKLError(f"{str(path)!r} has no header. Add a first row that names the columns.")
+    if at + 1 == len(rows):
+        raise IKLError(f"{str(path)!r} has a header but no rows.")
+    return at, [ROW_NAMES, *names] if short(at) else [names[0] or ROW_NAMES, *names[1:]]
+
+
+def _named(cells: pd.DataFrame, names: list[str], path: Path) -> pd.DataFrame:
+    """The columns that have a name. Values in any other are a sign of a shifted row."""
+    for at in range(cells.shape[1]):
+        if at >= len(names) or not names[at]:
+            stray = [text for text in map(sheets.tidy, cells[at].dropna().unique()) if text]
+            if stray:
+                raise IKLError(
+                    f"{str(path)!r} has the value {stray[0]!r} in column {at + 1}, which has no name in the "
+                    "header. Name the column, or quote values that hold the separator."
+                )
+            del cells[at]
+    cells.columns = [name for name in names if name]
+    return cells
+
+
+def _skipped(path: Path, above: list[list[str]]) -> list[str]:
+    if not above:
+        return []
+    return [f"Skipped what stands above the header of {path.name!r}: {' '.join(above[0])[:60]!r}."]
+
+
+def sheet(rows: list[list[Any]], asked: Asked, path: Path) -> Frame:
+    """The table in a workbook's sheet."""
+    first = [sheets.trimmed(row) for row in rows[:HEAD_ROWS]]
+    at, names = header(first, asked, path)
+    cells = pd.DataFrame([[None if cell == "" else cell for cell in row] for row in rows[at + 1 :]])
+    source = Frame(_named(cells, names, path))
+    source.notes = _skipped(path, first[:at])
+    return source
+
+
+class Delimited(Source):
+    """A text file. Its first rows give the layout, and pandas' C parser reads the rest."""
+
+    def __init__(self, path: Path, asked: Asked) -> None:
+        self.path = path
+        with sheets.reading(path), sheets.opened(path) as file:
+            raw = (
+                file.read(HEAD_BYTES) + file.readline(HEAD_BYTES * 16) + file.read(file.peek(1)[:1] == b"\0")
+            )
+            decoded = sheets.decoded(raw, path)
+            text = io.StringIO(str(decoded), newline=None).read()
+            self.mark = sheets.separator(text)
+            lines = list(islice(sheets.records(text, self.mark), HEAD_ROWS))
+        self.encoding = decoded.encoding.replace("utf_8", "utf_8_sig")
+        first = [cells for _, cells in lines]
+        at, self.names = header(first, asked, path)
+        self.columns = [name for name in self.names if name]
+        self.notes = _skipped(path, first[:at])
+        self.skip, body = lines[at][0], first[at + 1 :]
+        below = text.split("\n", self.skip + HEAD_ROWS)[self.skip : self.skip + HEAD_ROWS]
+        blanks = 0 if self.mark == " " else max(line.count(self.mark) + 1 for line in below)
+        self.width = max(len(self.names), *map(len, body), blanks)
+        self.comma = self.mark != "," and any(_decimal_comma(c, self.mark) for row in body for c in row)
+        # Labels and states keep their spelling: "007", "TRUE" and "NA" are not numbers, booleans and gaps.
+        self.text = {i for i, name in enumerate(self.names) if asked(name)}
+        self.text |= {i for row in body[:8] for i, cell in enumerate(row) if cell and not _numeric(cell)}
+        size = path.stat().st_size * (3 if path.suffix.lower() == ".gz" else 1)
+        self.rows = size * max(text.count("\n"), 1) // max(len(raw), 1)
+
+    def chunks(self, columns: list[Name], rows: int | None) -> Iterator[pd.DataFrame]:
+        with sheets.reading(self.path), io.TextIOWrapper(sheets.opened(self.path), self.encoding) as file:
+            for _ in range(self.skip):
+                file.readline()
+            reader = pd.read_csv(
+                file,
+                sep=r"\s+" if self.mark == " " else self.mark,
+                names=range(self.width),
+                dtype=dict.fromkeys(self.text, object),
+                decimal="," if self.comma else ".",
+                keep_default_na=False,
+                na_values=[""],
+                skipinitialspace=True,
+                low_memory=False,
+                iterator=True,
+                chunksize=rows,
+            )
+            for cells in reader:
+                filled = cells.notna().to_numpy().any(1) & (cells[0] != "```").to_numpy()
+                yield _named(cells if filled.all() else cells[filled].copy(), self.names, self.path)[columns]
+
+
+def _decimal_comma(cell: str, mark: str) -> bool:
+    """Whether a cell shows that commas are decimal. 1,234 does so only where semicolons separate."""
+    if "," not in cell or not _numeric(cell):
+        return False
+    return mark == ";" or not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell)

@@ -1,0 +1,159 @@
+"""Finding the source for whatever users pass: an object, a file, a folder or a workbook of sheets."""
+
+from collections.abc import Collection, Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pandas as pd
+
+from ikl.core.errors import IKLError
+from ikl.core.names import Name, Names, canonical, listing
+from ikl.io import sheets
+from ikl.io.tables.annotated import annotated
+from ikl.io.tables.delimited import ROW_NAMES, Delimited, sheet
+from ikl.io.tables.options import Options
+from ikl.io.tables.source import Dask, Frame, Parquet, Source
+
+TABLE_NAME = "(table)"  # the column that says which file or sheet a row is from
+PARQUET = (".parquet", ".pq")
+TABLES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".h5ad", *PARQUET, *sheets.WORKBOOKS)
+FOREIGN = (".rds", ".rdata", ".rda", ".pkl", ".pickle", ".npy", ".npz", ".mat", ".h5", ".zip", ".feather")
+
+
+def as_source(data: Any, options: Options, skip: Collection[Path] = ()) -> Source | None:
+    """The source for a table of any kind, or None for another object. A folder's `skip` files are no data."""
+    source = _path(Path(data).expanduser(), options, skip) if isinstance(data, str | PathLike) else None
+    source = source or _object(data, options)
+    if source is not None and not source.measured and (options.layer or options.gene_names):
+        raise IKLError("layer= and gene_names= apply to AnnData only. Leave them out for a plain table.")
+    return source
+
+
+def _object(data: Any, options: Options) -> Source | None:
+    library = type(data).__module__.partition(".")[0]
+    if isinstance(data, np.ndarray) and (data.ndim == 2 or data.dtype.names):
+        data = pd.DataFrame(data)
+    elif library in ("polars", "pyarrow") and hasattr(data, "schema"):
+        data = (data.collect() if hasattr(data, "collect") else data).to_pandas()
+    elif hasattr(data, "obs") and hasattr(data, "var_names"):
+        return annotated(data, options)
+    elif hasattr(data, "to_dask_dataframe") and data.ndim == 2:
+        return Dask(data.to_dask_dataframe())
+    if not isinstance(data, pd.DataFrame) and not (library.startswith("dask") and hasattr(data, "columns")):
+        return None
+    levels = getattr(data.index, "names", None) if isinstance(data, pd.DataFrame) else [data.index.name]
+    if asked := [n for n in levels or () if n is not None and n not in data.columns and options.asks(n)]:
+        data = data.reset_index(asked) if isinstance(data, pd.DataFrame) else data.reset_index()
+    return Frame(data) if isinstance(data, pd.DataFrame) else Dask(data)
+
+
+def _path(path: Path, options: Options, skip: Collection[Path]) -> Source:
+    if not path.is_dir():
+        return _file(path, options)
+    others = {other.resolve() for other in skip}
+    files = [
+        file
+        for file in sorted(_listed(path))
+        if sheets.suffix(file) in TABLES and file.resolve() not in others
+        if not file.name.lower().startswith((".", "~$", "_", "readme", "license"))
+    ]
+    if not files:
+        raise IKLError(f"The folder {str(path)!r} holds no table. Tables end in {', '.join(TABLES)}.")
+    parts = [(file, _file(file, options, single=True)) for file in files]
+    partitions = [dict(unquote(p).split("=", 1) for p in file.relative_to(path).parts[:-1]) for file in files]
+    if options.env or any(partitions):
+        return Joined([(source, values) for (_, source), values in zip(parts, partitions)])
+    if len({sheets.stem(file) for file in files}) < len(files):
+        raise IKLError(
+            f"Two tables in {str(path)!r} differ only in their extension. Keep one per environment."
+        )
+    return Joined([(source, {TABLE_NAME: sheets.stem(file)}) for file, source in parts])
+
+
+def _listed(folder: Path) -> Iterator[Path]:
+    """A folder's files, with those in partitions such as `condition=ctrl/`."""
+    for path in folder.iterdir():
+        if path.is_file():
+            yield path
+        elif "=" in path.name:
+            yield from _listed(path)
+
+
+def _file(path: Path, options: Options, single: bool = False) -> Source:
+    kind = sheets.suffix(path)
+    if kind in FOREIGN:
+        raise IKLError(f"Cannot read data from a {kind} file. Save it as CSV, Excel, Parquet or .h5ad.")
+    if kind == ".h5ad":
+        return annotated(path, options)
+    if kind in PARQUET:
+        return Parquet(path, options.asks)
+    if kind not in sheets.WORKBOOKS:
+        return Delimited(path, options.labels)
+    book = sheets.read_sheets(path) or {"": []}
+    labelled = [n for n, rows in book.items() if any(map(options.labels, (c for r in rows[:20] for c in r)))]
+    used = labelled or list(book)[: 1 if single or options.env else None]
+    tables = {name: sheet(book[name], options.labels, path) for name in used}
+    source = Joined([(table, {} if labelled else {TABLE_NAME: name}) for name, table in tables.items()])
+    whole = source if len(used) > 1 else tables[used[0]]
+    if len(book) > 1:
+        whole.notes = [*whole.notes, f"Of the sheets in {path.name!r}, these were read: {listing(used)}."]
+    return whole
+
+
+class Joined(Source):
+    """Tables one below the other, each with some constant columns. Columns are matched by name."""
+
+    def __init__(self, parts: list[tuple[Source, Mapping[str, str]]]) -> None:
+        self.parts = []
+        spelled: dict[Name, None] = {}
+        for source, constants in parts:
+            if len(set(source.columns)) < len(source.columns):
+                raise IKLError(
+                    f"A table has the same column twice, among {listing(canonical(source.columns))}."
+                )
+            others = Names(spelled.keys() - set(source.columns))
+            same = others.match([c for c in source.columns if c not in spelled and c in others], "Column")
+            names = {same.get(column, column): column for column in source.columns}
+            spelled.update(dict.fromkeys([*names, *constants]))
+            self.parts.append((source, names, constants))
+        sources = [source for source, _ in parts]
+        self.columns, self.rows = list(spelled), sum(source.rows for source in sources)
+        self.comma = all(source.comma for source in sources)
+        self.measured = list(dict.fromkeys(column for source in sources for column in source.measured))
+        self.notes = [note for source in sources for note in source.notes]
+        for _, names, constants in self.parts:
+            if not any(all(c in other for _, other, _ in self.parts) for c in names if c != ROW_NAMES):
+                kinds = listing(dict.fromkeys(str(c.get(TABLE_NAME, list(n)[:3])) for _, n, c in self.parts))
+                if not any(set(names) & set(other) for _, other, _ in self.parts if other is not names):
+                    raise IKLError(
+                        f"Table {constants.get(TABLE_NAME, '')!r} shares no column with the others of {kinds}. "
+                        "Keep only the environments' tables together."
+                    )
+
+    def _each(self, columns: list[Name], rows: int | None) -> Iterator[Iterator[pd.DataFrame]]:
+        return (_completed(*part, columns, rows) for part in self.parts)
+
+    def chunks(self, columns: list[Name], rows: int | None) -> Iterator[pd.DataFrame]:
+        chunks = (chunk for part in self._each(columns, rows) for chunk in part)
+        if rows is None:
+            return iter([pd.concat(chunks, ignore_index=True).reindex(columns=columns)])
+        return (chunk.reindex(columns=columns) for chunk in chunks)
+
+    def head(self, columns: list[Name]) -> pd.DataFrame:
+        heads = map(next, self._each(columns, max(4096 // len(self.parts), 8)))
+        return pd.concat(heads, ignore_index=True).reindex(columns=columns)
+
+
+def _completed(
+    source: Source,
+    names: Mapping[Name, Name],
+    constants: Mapping[str, str],
+    columns: list[Name],
+    rows: int | None,
+) -> Iterator[pd.DataFrame]:
+    wanted = {names[column]: column for column in columns if column in names}
+    for chunk in source.chunks(list(wanted) or source.columns[:1], rows):
+        yield chunk[list(wanted)].rename(columns=wanted).assign(**constants)

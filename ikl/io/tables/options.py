@@ -1,0 +1,65 @@
+"""The options that every way of reading data shares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from ikl.core.errors import IKLError
+from ikl.core.names import Name, Names, key
+
+USUAL_LABELS = ("environment", "env", "condition", "perturbation", "guide_ids")
+CHOICES = {"transform": (None, "log", "log1p"), "missing": ("error", "drop"), "stream": (None, True, False)}
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `ikl.read_environments`."""
+
+    env: tuple[Name, ...] = ()
+    columns: tuple[Name, ...] | None = None
+    rename: Mapping[Name, Name] = field(default_factory=dict)
+    categorical: Any = None
+    covariates: tuple[Name, ...] = ()
+    groups: Name | None = None
+    gene_names: Name | None = None
+    layer: str | None = None
+    control: tuple[Name, ...] | None = None
+    transform: str | None = None
+    missing: str = "error"
+    stream: bool | None = None
+
+    def __post_init__(self) -> None:
+        for option, choices in CHOICES.items():
+            if (value := getattr(self, option)) not in choices:
+                raise IKLError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+    @property
+    def group(self) -> tuple[Name, ...]:
+        """The group column, if there is one."""
+        return () if self.groups is None else (self.groups,)
+
+    @cached_property
+    def _label_keys(self) -> set[str]:
+        keys = {key(name) for name in self.env or USUAL_LABELS}
+        return keys | {key(old) for old, new in self.rename.items() if key(new) in keys}
+
+    def labels(self, column: Name) -> bool:
+        """Whether a column, as the file spells it, may hold the environments' labels."""
+        return key(column) in self._label_keys
+
+    def asks(self, column: Name) -> bool:
+        """Whether a column holds labels, a covariate or the groups."""
+        return self.labels(column) or column in Names([*self.covariates, *self.group])
+
+    def original(self, name: Name, known: Names) -> Name:
+        """What a column was called before `rename`."""
+        return next((old for old, new in self.rename.items() if key(new) == key(name) and old in known), name)
+
+    def renamed(self, columns: list[Name]) -> list[Name]:
+        """The columns' names after `rename`."""
+        known, new = Names(columns), {}
+        for old, name in self.rename.items():
+            if old in known or name not in known:
+                new[known.find(old, "The column to rename,")] = name
+        return [new.get(column, column.strip() if isinstance(column, str) else column) for column in columns]

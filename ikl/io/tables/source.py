@@ -1,0 +1,132 @@
+"""What every kind of table offers, and the kinds that need no parsing: frames, Parquet and Dask."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ikl.core.names import Name
+from ikl.core.streams import CHUNK_ROWS, Merge
+from ikl.io.sheets import reading
+
+STREAM_VALUES = 50_000_000  # a file with more values than this is streamed
+Part = Callable[[int, Iterator[pd.DataFrame]], Any]
+
+
+class Source(ABC):
+    """A table whose column names are known before its rows are read."""
+
+    columns: list[Name]
+    rows = 0  # about how many, if it is not in memory
+    lazy = False  # whether to stream it at any size
+    comma = False  # whether it writes decimal commas
+    measured: Sequence[Name] = ()  # columns that are known to be measurements
+    notes: Sequence[str] = ()
+
+    @abstractmethod
+    def chunks(self, columns: list[Name], rows: int | None) -> Iterator[pd.DataFrame]:
+        """These columns, in at least one chunk of at most `rows` rows. With None, in one chunk."""
+
+    def fold(self, columns: list[Name], function: Part, merge: Merge, rows: int) -> Any:
+        """See `streams.Read`. A file is a single part."""
+        return function(0, self.chunks(columns, rows))
+
+    def head(self, columns: list[Name]) -> pd.DataFrame:
+        """The first rows."""
+        return next(self.chunks(columns, max(min(CHUNK_ROWS, (1 << 21) // len(columns)), 64)))
+
+
+def picked(frame: pd.DataFrame, columns: list[Name]) -> pd.DataFrame:
+    """Some columns of a frame, without a copy where that is most of them."""
+    wanted = set(columns)
+    others = [column for column in frame.columns.tolist() if column not in wanted]
+    if len(others) > 8 or [c for c in frame.columns.tolist() if c in wanted] != columns:
+        return frame[columns]
+    frame = frame.copy(deep=False)
+    for column in dict.fromkeys(others):
+        del frame[column]
+    return frame
+
+
+class Frame(Source):
+    """A pandas frame."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.frame, self.columns = frame, frame.columns.tolist()
+
+    def chunks(self, columns: list[Name], rows: int | None) -> Iterator[pd.DataFrame]:
+        frame = picked(self.frame, columns)
+        if rows is None:
+            return iter([frame])
+        return (frame.iloc[start : start + rows] for start in range(0, max(len(frame), 1), rows))
+
+
+class Parquet(Source):
+    """A Parquet file. An index that pandas stored in it is left out, unless `asked` names it."""
+
+    def __init__(self, path: Path, asked: Callable[[Name], bool]) -> None:
+        self.path = path
+        with reading(path), self._open() as file:
+            index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+            self.columns = [c for c in file.schema_arrow.names if c not in index or asked(c)]
+            self.rows = file.metadata.num_rows
+
+    def _open(self) -> Any:
+        from pyarrow.parquet import ParquetFile
+
+        return ParquetFile(self.path, pre_buffer=False, buffer_size=1 << 16)
+
+    def chunks(self, columns: list[Name], rows: int | None) -> Iterator[pd.DataFrame]:
+        with reading(self.path), self._open() as file:
+            if rows is None or not self.rows:
+                batches = [file.read(columns)]
+            else:
+                batches = file.iter_batches(rows, columns=columns, use_threads=False)
+            yield from map(lambda batch: batch.to_pandas(ignore_metadata=True), batches)  # noqa: C417
+
+
+class Dask(Source):
+    """A Dask frame. Each partition is summarised where it lies, and the summaries are merged in a tree."""
+
+    lazy = True
+
+    def __init__(self, frame: Any) -> None:
+        self.frame, self.columns = frame, frame.columns.tolist()
+
+    def chunks(self, columns: list[Name], rows: int | None) -> Iterator[pd.DataFrame]:
+        return Frame(self.frame[columns].compute()).chunks(columns, rows)
+
+    def head(self, columns: list[Name]) -> pd.DataFrame:
+        for partition in self.frame[columns].to_delayed():
+            if len(head := partition.head(CHUNK_ROWS).compute()):
+                break
+        return head
+
+    def fold(self, columns: list[Name], function: Part, merge: Merge, rows: int) -> Any:
+        from dask import delayed
+
+        def summarise(number: int, partition: pd.DataFrame) -> Any:
+            return function(number, Frame(partition).chunks(columns, None))
+
+        shared = delayed(_Task(summarise), traverse=False)  # one copy in the graph, not one per partition
+        parts = [delayed(_run)(shared, i, part) for i, part in enumerate(self.frame[columns].to_delayed())]
+        while len(parts) > 1:
+            pairs = [delayed(_Task(merge).run)(*pair) for pair in zip(parts[::2], parts[1::2])]
+            parts = pairs + parts[2 * len(pairs) :]
+        return parts[0].compute()
+
+
+class _Task:
+    """A function that Dask treats as opaque data."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def run(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+
+def _run(task: _Task, *arguments: Any) -> Any:
+    return task.run(*arguments)
