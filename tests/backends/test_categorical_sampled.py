@@ -212,7 +212,7 @@ def test_changes_match_the_likelihood_ratio_test_on_a_filled_table():
     counts = [[t["c"][t["b"] == b].value_counts().sort_index() for t in tables.values()] for b in range(3)]
     statistic = sum(stats.chi2_contingency(c[:2], lambda_="log-likelihood").statistic for c in counts)
     found = backend(tables).changes([(2, (1,)), (1, (0,))])
-    assert found[0, 1] == pytest.approx(stats.chi2.sf(statistic, 6))
+    assert found[0, 1] == pytest.approx(stats.chi2.sf(statistic, 6), rel=0.02)
     assert np.isnan(found[:, 0]).all() and found[1, 2] < 1e-50
 
 

@@ -10,7 +10,7 @@ from scipy.special import chdtrc, gammaln, xlogy
 from ikl.backends.categorical.cells import Cells
 
 SUPPORT = 32  # values of a 2 by 2 table's smallest cell that are enumerated
-AMPLE = 8  # with this expected count there, the χ² cumulants are close enough
+AMPLE = 8  # with this expected count there, a χ² with Williams' correction is close enough
 
 
 def p_values(cells: Cells, here: np.ndarray, baseline: np.ndarray, inflation: np.ndarray) -> np.ndarray:
@@ -42,8 +42,9 @@ def _onwards(counts: np.ndarray, config: np.ndarray) -> np.ndarray:
 
 def _two_by_two(corner: np.ndarray, row: np.ndarray, column: np.ndarray, total: np.ndarray) -> np.ndarray:
     """Four rows: each table's statistic, and its mean, variance and third cumulant given the margins."""
-    parts = np.tile([[0.0], [1], [2], [8]], len(corner))
-    parts[0] = _deviance(corner, row, column, total)
+    across, down = (total / margin + total / (total - margin) - 1 for margin in (row, column))
+    williams = 1 + across * down / (6 * total)
+    parts = np.array([_deviance(corner, row, column, total), williams, 2 * williams**2, 8 * williams**3])
     row, column = np.minimum(row, total - row), np.minimum(column, total - column)
     few = np.flatnonzero(row * column < AMPLE * total)
     row, column, total = row[few], column[few], total[few]

@@ -56,7 +56,7 @@ class Estimates:
         return self.layout.weights(fit) / self.sizes
 
     def summaries(self, families: Sequence[Family]) -> np.ndarray:
-        """Three rows: the pooled loss, how far lone rows may have biased it, and the parameters in use."""
+        """Three rows: the pooled loss, the part of it charged to lone rows, and the parameters in use."""
         new = [family for family in dict.fromkeys(families) if family not in self._known]
         for run, nodes, cells in self.batches(new):
             self._known.update(zip(new[run], zip(*(part.tolist() for part in self._summarise(nodes, cells)))))
@@ -71,7 +71,7 @@ class Estimates:
             (left * cells.sums(mass.total * a) + cells.sums(share * b, cell)) / len(self.sizes)
             for a, b in zip(shared, own)
         )
-        return loss, charge / 2, cells.sums(np.diff(cells.config, prepend=-1) == 0)
+        return loss, charge, cells.sums(np.diff(cells.config, prepend=-1) == 0)
 
     def supported(self, families: Sequence[Family]) -> list[Family]:
         """The families, with each table that the rows cannot fill cut down to the parents that matter.
@@ -95,9 +95,9 @@ class Estimates:
 
     def _costs(self, families: Sequence[Family]) -> np.ndarray:
         """Losses with a margin that chance and sparse cells do not make up."""
-        loss, doubt, used = self.summaries(families)
+        loss, charge, used = self.summaries(families)
         edges = np.array([len(parents) for _, parents in families])
-        return loss + doubt + (used / 2 + PER_EDGE * edges) * self.unit[[node for node, _ in families]]
+        return loss + charge / 2 + (used / 2 + PER_EDGE * edges) * self.unit[[node for node, _ in families]]
 
     def selected(self, families: Sequence[Family]) -> list[Family]:
         """Forward selection within each family's parents, all families in step."""

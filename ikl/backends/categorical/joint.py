@@ -44,7 +44,7 @@ class Joint:
         return self._densities[env, cell_keys(block, self._columns, self._estimates.counts.arities)]
 
     def null_cumulants(self, families: Sequence[Family], fit: Fit | Model) -> tuple[np.ndarray, np.ndarray]:
-        """At IKL = 0 the estimate is a weighted χ² for each joint table, less one for each fitted mechanism."""
+        """At IKL = 0 the estimate is a weighted χ² per joint table, less one per fitted mechanism."""
         estimates = self._estimates
         layout = estimates.layout
         unit = estimates.inflation / estimates.sizes / (2 * len(estimates.sizes))
@@ -82,7 +82,7 @@ def _fit_cumulants(weights: np.ndarray, scored: np.ndarray, unit: np.ndarray) ->
 
 
 def _free(cells: Cells, counts: np.ndarray | None = None) -> np.ndarray:
-    """Family by environment, or by column of `counts`: the occupied cells less the occupied configurations."""
+    """Family by environment, or by column of `counts`: occupied cells less occupied configurations."""
     occupied = (cells.counts if counts is None else counts) > 0
     first = np.flatnonzero(np.diff(cells.config, prepend=-1))
     free = np.maximum(np.add.reduceat(occupied, first, dtype=int) - 1, 0)

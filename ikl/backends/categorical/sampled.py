@@ -91,7 +91,7 @@ class SampledCategorical(SampleBackend):
                 yield env, densities[env].take(keys + offsets[:, None])
 
     def _lookup(self, families: Sequence[Family], fit: Fit, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Environment by slot, the log-densities of the families' tables end to end; and where each begins."""
+        """Environment by slot, the log-densities of the tables laid end to end; and where each begins."""
         lengths = np.array([self._counts.cells(self._all.columns(family)) for family in families], int)
         densities, offsets = np.zeros((len(self.rows.sizes), lengths.sum())), starts(lengths)
         for run, nodes, cells in self._all.batches(families):
@@ -103,8 +103,8 @@ class SampledCategorical(SampleBackend):
         return densities, offsets
 
     def _influence(self, cells: Cells, mass: Mass, scored: np.ndarray) -> np.ndarray:
-        """What an observational row adds, through the fit, to the log-densities of the `scored` environments."""
-        theirs = Mass(cells.mixed(scored / self.rows.sizes), np.where(mass.total > 0, mass.total, 0))
+        """What an observational row adds, through the fit, to log-densities in the `scored` environments."""
+        theirs = Mass(cells.mixed(scored / self.rows.sizes), mass.total)
         ratios = [
             np.divide(a, b, np.zeros(len(a)), where=b > 0) for a, b in (theirs, theirs.within(cells.config))
         ]
@@ -127,9 +127,9 @@ class SampledCategorical(SampleBackend):
 
     def difference_floors(self, families: Sequence[Family], others: Sequence[Family]) -> np.ndarray:
         """The usual floor, plus the square of the bias that rows alone in their cells leave open."""
-        doubts = self._all.summaries(self._all.supported([*families, *others]))[1].reshape(2, -1)
-        differ = np.array([a != b for a, b in zip(families, others)], bool)
-        return super().difference_floors(families, others) + differ * doubts.max(0) ** 2
+        ours, theirs = self._all.summaries(self._all.supported([*families, *others]))[1].reshape(2, -1)
+        # One family's bias is about a quarter of its charge, but it has the same sign in every family.
+        return super().difference_floors(families, others) + (ours - theirs) ** 2
 
     def penalties(self, families: Sequence[Family]) -> np.ndarray:
         """Half a unit per parameter, and per edge enough for the best of many that chance offers."""

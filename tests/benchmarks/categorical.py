@@ -1,0 +1,122 @@
+"""Time `ikl.compare` on categorical samples beside pyAgrum's learner, and its growth with the input.
+
+python -m tests.benchmarks.categorical DATA_FOLDER
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import ikl
+
+
+def world(truth, environments, rng):
+    """An observational environment, and others that each fix one node or redraw its table."""
+    nodes = sorted(truth.graph.nodes)
+    changes = {"control": []}
+    for number, at in enumerate(np.resize(rng.permutation(len(nodes)), environments - 1)):
+        table = truth.mechanisms[nodes[at]]
+        if number % 2:
+            change = ikl.do(nodes[at], table.states[rng.integers(len(table.states))])
+        else:
+            drawn = rng.dirichlet(np.ones(len(table.states)), table.probabilities.shape[:-1])
+            change = ikl.replace(nodes[at], ikl.Table(table.states, drawn, table.parents))
+        changes[f"experiment {number}"] = [change]
+    return ikl.Environments.from_model(truth, changes)
+
+
+def edited(graph, edits, rng, kinds=("add", "delete", "reverse")):
+    """A DAG that differs from `graph` on this many pairs of nodes."""
+    nodes, touched = sorted(graph.nodes), set()
+    while len(touched) < edits:
+        kind, edges = kinds[rng.integers(len(kinds))], sorted(graph.edges)
+        pool = (
+            [(nodes[a], nodes[b]) for a, b in rng.integers(len(nodes), size=(1, 2))]
+            if kind == "add"
+            else edges
+        )
+        a, b = pool[rng.integers(len(pool))]
+        if a == b or frozenset((a, b)) in touched or (kind == "add" and (a, b) in edges):
+            continue
+        new = {"add": [(a, b)], "delete": [], "reverse": [(b, a)]}[kind]
+        changed = ikl.Graph([edge for edge in edges if edge != (a, b)] + new, nodes, cyclic=True)
+        if changed.is_dag:
+            graph = changed
+            touched.add(frozenset((a, b)))
+    return graph
+
+
+def job(data, network="alarm", environments=11, size=10_000, candidates=1000):
+    """One table of all rows, the targets, and the candidates."""
+    rng, truth = np.random.default_rng(0), ikl.read_model(data / "networks" / f"{network}.bif.gz")
+    envs = world(truth, environments, rng).sample(size, seed=0)
+    graphs = {f"g{i}": edited(truth.graph, 8, rng) for i in range(candidates)}
+    return envs.to_frame("environment"), dict(envs.targets), graphs
+
+
+def ours(frame, targets, graphs):
+    envs = ikl.Environments.from_frame(frame, env="environment", targets=targets)
+    return ikl.compare(envs, graphs).table["ikl"]
+
+
+def pyagrum(frame, targets, graphs):
+    """Each graph's plug-in loss, from one learner that has every distinct family scored once.
+
+    The peer loads the rows only once and ignores the targets, which is less than the score needs.
+    """
+    import pyagrum as gum
+
+    learner = gum.BNLearner(frame.drop(columns="environment"))
+    learner.useNoPrior()
+    known, totals = {}, []
+    for graph in graphs.values():
+        families = [(node, tuple(sorted(parents))) for node, parents in graph.parents.items()]
+        for node, parents in families:
+            if (node, parents) not in known:
+                known[node, parents] = learner.logLikelihood([node], list(parents))
+        totals.append(sum(known[family] for family in families))
+    return -np.array(totals) * np.log(2) / len(frame)
+
+
+def check(frame, graphs, theirs):
+    """With all rows as one environment, both must give the same differences, up to the plug-in's bias."""
+    found = ours(frame.assign(environment="all"), {"all": []}, graphs)[list(graphs)].to_numpy()
+    gap = found - theirs
+    assert np.abs(gap - np.median(gap)).max() < 0.02, np.abs(gap - np.median(gap)).max()
+
+
+def timed(function, *arguments, clock=time.perf_counter):
+    start = clock()
+    answer = function(*arguments)
+    return clock() - start, answer
+
+
+def rows(data, clock=time.perf_counter):
+    """The figures of the comparison table: the better of two runs for each side."""
+    for network, environments, size, candidates in [("alarm", 11, 10_000, 1000), ("hepar2", 6, 30_000, 500)]:
+        frame, targets, graphs = inputs = job(Path(data), network, environments, size, candidates)
+        runs = [[timed(side, *inputs, clock=clock) for _ in range(2)] for side in (ours, pyagrum)]
+        check(frame, graphs, runs[1][0][1])
+        ours_s, peer_s = (min(seconds for seconds, _ in side) for side in runs)
+        work = (
+            f"{candidates:,} candidates 8 edits away; {network}; {len(targets)} environments of {size:,} rows"
+        )
+        yield {"work": work, "peer": "pyAgrum's learner", "ours_s": ours_s, "peer_s": peer_s, "target": 3}
+
+
+def growth(data, clock=time.perf_counter):
+    """How many times longer ten times the rows, the environments or the candidates take."""
+    base = {"environments": 11, "size": 10_000, "candidates": 300}
+    inputs = job(Path(data), **base)
+    seconds = min(timed(ours, *inputs, clock=clock)[0] for _ in range(2))
+    for name, amount in base.items():
+        yield name, timed(ours, *job(Path(data), **base | {name: 10 * amount}), clock=clock)[0] / seconds
+
+
+if __name__ == "__main__":
+    for row in rows(sys.argv[1], time.process_time):
+        print("{work}: {ours_s:.2f} s of CPU, {peer} {peer_s:.2f} s".format(**row))
+    for name, ratio in growth(sys.argv[1], time.process_time):
+        print(f"Ten times the {name}: {ratio:.1f} times as long")
