@@ -21,7 +21,9 @@ class Layout:
         self.variables = canonical(envs.variables)
         self.environments = canonical(envs.names)
         self.position = {name: i for i, name in enumerate(self.variables)}
-        self.targets = np.zeros((len(self.variables), len(self.environments)), bool)  # variable by environment
+        self.targets = np.zeros(
+            (len(self.variables), len(self.environments)), bool
+        )  # variable by environment
         for e, name in enumerate(self.environments):
             self.targets[[self.position[target] for target in envs.targets[name]], e] = True
         self.observational = ~self.targets.any(0)

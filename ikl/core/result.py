@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from textwrap import fill
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +13,7 @@ import pandas as pd
 from ikl.core.text import cell, plain
 
 Section = tuple[str, pd.DataFrame | Sequence[str]]
+WIDTH = 100
 SHOWN = 30  # rows of a section that a display shows
 
 
@@ -41,14 +43,27 @@ def jsonable(value: Any) -> Any:
     return value if isinstance(value, bool | int | float | str) else str(value)
 
 
-def shown(body: pd.DataFrame | Sequence[str]) -> tuple[pd.DataFrame | list[str], str]:
+def shown(
+    body: pd.DataFrame | Sequence[str], rows: int | None = SHOWN
+) -> tuple[pd.DataFrame | list[str], str]:
     """The first rows of a section as text, and a line that counts the rest."""
-    more = f"... and {len(body) - SHOWN:,} more" if len(body) > SHOWN else ""
+    more = f"... and {len(body) - rows:,} more" if rows is not None and len(body) > rows else ""
     if not isinstance(body, pd.DataFrame):
-        return [plain(line) for line in body[:SHOWN]], more
-    head = body.head(SHOWN)
-    head = head.reset_index() if head.index.name is not None else head
+        return [plain(line) for line in body[:rows]], more
+    head = body.iloc[:rows]
+    head = head.reset_index(allow_duplicates=True) if head.index.name is not None else head
     return head.astype(object).map(cell).rename(columns=plain), more
+
+
+def as_text(summary: str, sections: Sequence[Section], rows: int | None = SHOWN) -> str:
+    """A summary and its sections for a terminal, with at most `rows` rows of each."""
+    parts = [fill(plain(summary), WIDTH, break_on_hyphens=False)]
+    for title, body in sections:
+        if len(body):
+            text, more = shown(body, rows)
+            lines = _aligned(text) if isinstance(text, pd.DataFrame) else [f"- {line}" for line in text]
+            parts.append("\n".join(filter(None, [plain(title), *lines, more])))
+    return "\n\n".join(parts)
 
 
 class Result(ABC):
@@ -67,13 +82,7 @@ class Result(ABC):
         return []
 
     def __repr__(self) -> str:
-        parts = [plain(self.summary())]
-        for title, body in self.sections():
-            if len(body):
-                rows, more = shown(body)
-                lines = _aligned(rows) if isinstance(rows, pd.DataFrame) else [f"- {line}" for line in rows]
-                parts.append("\n".join(filter(None, [plain(title), *lines, more])))
-        return "\n\n".join(parts)
+        return as_text(self.summary(), self.sections())
 
     def _repr_html_(self) -> str:
         return str(report_layer().to_html(self))

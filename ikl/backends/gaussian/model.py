@@ -87,7 +87,11 @@ class GaussianModel(Model):
         for row, mechanism in zip(weights, mechanisms):
             for parent, weight in mechanism.weights.items():
                 row[at[parent]] = weight
-        return weights, np.array([m.intercept for m in mechanisms]), np.array([m.variance for m in mechanisms])
+        return (
+            weights,
+            np.array([m.intercept for m in mechanisms]),
+            np.array([m.variance for m in mechanisms]),
+        )
 
     def sample(self, n: int = 1000, seed: int = 0) -> pd.DataFrame:
         nodes = canonical(self.graph.nodes)

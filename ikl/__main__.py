@@ -1,0 +1,6 @@
+"""`python -m ikl`."""
+
+from ikl.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,349 @@
+"""The public functions. They turn whatever users pass into our types, then call down."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ikl.backends.choose import kept
+from ikl.backends.layout import Fit
+from ikl.core import environments as core
+from ikl.core.errors import IKLError, UnscorableGraph
+from ikl.core.graph import Graph
+from ikl.core.model import Model
+from ikl.core.names import Name, as_names, listing
+from ikl.graphs import classes, design, paths, verification
+from ikl.io.environments import Environments
+from ikl.io.graphs import as_graph
+from ikl.io.models import as_model
+from ikl.scoring import comparison, projection
+from ikl.scoring.candidates import Aligner, Candidate, graph_of
+from ikl.scoring.leaderboard import Leaderboard
+from ikl.scoring.score import Score
+from ikl.scoring.settings import Settings
+
+if TYPE_CHECKING:
+    from ikl.scoring.orientation import Orientation
+
+
+def score(
+    envs: core.Environments,
+    candidate: Any,
+    fit: Fit = "pooled",
+    estimator: str = "auto",
+    seed: int = 0,
+    **options: Any,
+) -> Score:
+    """The Interventional KL divergence of one graph or model (Wildberger et al. 2023, Definition 15).
+
+    IKL = mean over environments e of [Σ over i not targeted in e of E KL(P_e(X_i | pa_i) ‖ Q(X_i | pa_i))
+    + KL(P_e ‖ its Markov projection on the graph)]. The arguments are those of `compare`.
+
+    >>> import ikl
+    >>> truth = ikl.GaussianModel({"X": ikl.Linear(), "Y": ikl.Linear({"X": 1.0})})
+    >>> envs = ikl.Environments.from_model(truth, {"obs": [], "do": [ikl.do("X", 2.0)]})
+    >>> round(ikl.score(envs, [("Y", "X")], fit="observational").value, 6)
+    0.548287
+    """
+    return compare(envs, {"candidate": candidate}, fit, estimator, seed, **options).first
+
+
+def compare(
+    envs: core.Environments,
+    candidates: Mapping[Any, Any] | Iterable[Any],
+    fit: Fit = "pooled",
+    estimator: str = "auto",
+    seed: int = 0,
+    *,
+    truth: Any = None,
+    reference: Any = None,
+    groups: Name | None = None,
+    covariates: Iterable[Name] | None = None,
+    **reading: Any,
+) -> Leaderboard:
+    """Rank graphs and models by IKL, with paired errors and a scale.
+
+    `candidates` maps names to graphs, models or files; a list of files is named by their stems.
+    `fit` gives a bare graph its mechanisms: "pooled" over the environments that leave a node alone, or
+    "observational". `estimator` is "auto", "gaussian", "categorical" or "nonlinear". `truth` adds distances
+    from a known graph. `reference` fixes the graph behind a lower bound. `groups` names a column whose rows
+    are not independent, and `covariates` columns that every mechanism is conditioned on. Other keywords
+    (`rows`, `names`, `threshold`, `both_ways`, `rename`) go to `as_graph`.
+
+    >>> import ikl
+    >>> truth = ikl.GaussianModel({"X": ikl.Linear(), "Y": ikl.Linear({"X": 1.0})})
+    >>> envs = ikl.Environments.from_model(truth, {"obs": [], "e": [ikl.shift("X", 2.0)]}).sample(500)
+    >>> ikl.compare(envs, {"back": [("Y", "X")], "forth": [("X", "Y")]}).table.index.tolist()
+    ['forth', 'back']
+    """
+    envs, given = _environments(envs, groups, covariates), {}
+    named = _named(candidates)
+    for name, candidate in named.items():
+        try:
+            given[name] = _candidate(candidate, **reading)
+        except UnscorableGraph as error:
+            given[name] = error  # type: ignore[assignment]
+        except IKLError as error:
+            raise (IKLError(f"Candidate {str(name)!r}: {error}") if len(named) > 1 else error) from None
+    if reference is not None:
+        reference = _aligned(envs, as_graph(reference, **reading))
+        if not reference.is_dag:
+            raise IKLError("The reference must be a DAG, such as the .reference of an earlier result.")
+    truth = None if truth is None else as_graph(truth, cyclic=True, **reading)
+    return comparison.compare(envs, given, Settings(fit, estimator, seed, reference), truth)
+
+
+def kl(p: Any, q: Any, estimator: str = "auto", seed: int = 0) -> Score:
+    """KL(p ‖ q) in nats, where `p` is a model or a table and `q` is a model. `float()` gives the value.
+
+    >>> import ikl
+    >>> p = ikl.GaussianModel({"X": ikl.Linear(intercept=1.0)})
+    >>> round(float(ikl.kl(p, ikl.GaussianModel({"X": ikl.Linear()}))), 6)
+    0.5
+    """
+    model = as_model(q)
+    if model is None:
+        raise IKLError(
+            "q must be a model with parameters. For a bare graph use ikl.markov_projection(p, graph)."
+        )
+    envs = _alone(p)
+    if not isinstance(envs["p"], Model):
+        envs = envs.derived(envs.sources, categorical=[node for node in model.states])
+    return projection.kl(envs, model, Settings("pooled", estimator, seed))
+
+
+def markov_projection(p: Any, graph: Any, fit: Fit = "pooled") -> Model:
+    """The model on `graph` that is nearest to `p` in KL: Π p(X_i | pa_i) (Definition 12, Lemma 13).
+
+    `p` is a model or a table. Given environments, it is the model that `score` fits to a bare graph.
+    Measurements get linear-Gaussian mechanisms, and categories get tables.
+
+    >>> import ikl
+    >>> p = ikl.GaussianModel({"X": ikl.Linear(), "Y": ikl.Linear({"X": 1.0})})
+    >>> ikl.markov_projection(p, [("Y", "X")]).mechanisms["X"]
+    Linear(weights={'Y': 0.5}, intercept=0.0, variance=0.5)
+    """
+    envs = p if isinstance(p, core.Environments) else _alone(p)
+    return projection.markov_projection(envs, as_graph(graph), _parametric(envs, fit))
+
+
+def decompose(envs: core.Environments, candidate: Any, fit: Fit = "pooled") -> projection.Decomposition:
+    """Lemma 14: KL(P_e ‖ Q) = the targets' terms + the other terms + the residual, for each environment.
+
+    >>> import ikl
+    >>> truth = ikl.GaussianModel({"X": ikl.Linear(), "Y": ikl.Linear({"X": 1.0})})
+    >>> envs = ikl.Environments.from_model(truth, {"e": [ikl.shift("X", 2.0)]})
+    >>> ikl.decompose(envs, truth).table.loc["e", ["intervened", "ikl", "kl"]].round(6).abs().tolist()
+    [2.0, 0.0, 2.0]
+    """
+    return projection.decompose(_environments(envs), _candidate(candidate), _parametric(envs, fit))
+
+
+def intervened_model(
+    envs: core.Environments, candidate: Any, environment: Name, fit: Fit = "pooled"
+) -> Model:
+    """Theorem 16's Q_e: the candidate with one environment's own mechanisms at its targets.
+
+    IKL is the mean over environments of KL(P_e ‖ Q_e).
+
+    >>> import ikl
+    >>> truth = ikl.GaussianModel({"X": ikl.Linear(), "Y": ikl.Linear({"X": 1.0})})
+    >>> envs = ikl.Environments.from_model(truth, {"e": [ikl.shift("X", 2.0)]})
+    >>> ikl.intervened_model(envs, truth, "e").mechanisms["X"].intercept
+    2.0
+    """
+    return projection.intervened_model(
+        _environments(envs), _candidate(candidate), environment, _parametric(envs, fit)
+    )
+
+
+def restricted_ikl(
+    envs: core.Environments,
+    candidate: Any,
+    fit: Fit = "observational",
+    estimator: str = "auto",
+    seed: int = 0,
+) -> Any:
+    """Corollary 20: the terms at the ends of the edges that the environments can check, hidden variables or not.
+
+    >>> import ikl
+    >>> truth = ikl.GaussianModel({"X": ikl.Linear(), "Y": ikl.Linear({"X": 1.0})})
+    >>> envs = ikl.Environments.from_model(truth, {"obs": [], "e": [ikl.shift("X", 2.0)]})
+    >>> abs(round(ikl.restricted_ikl(envs, truth).value, 9))
+    0.0
+    """
+    from ikl.scoring.restricted import restricted_ikl as restricted
+
+    return restricted(_environments(envs), _candidate(candidate), Settings(fit, estimator, seed))
+
+
+def orient(
+    envs: core.Environments,
+    graph: Any,
+    fit: Fit = "pooled",
+    estimator: str = "auto",
+    seed: int = 0,
+    *,
+    groups: Name | None = None,
+    covariates: Iterable[Name] | None = None,
+    **reading: Any,
+) -> "Orientation":
+    """The member of a graph's Markov equivalence class with the lowest IKL, and which edges the data decided.
+
+    >>> import ikl
+    >>> truth = ikl.GaussianModel({"X": ikl.Linear(), "Y": ikl.Linear({"X": 1.0})})
+    >>> envs = ikl.Environments.from_model(truth, {"obs": [], "e": [ikl.shift("X", 2.0)]})
+    >>> ikl.orient(envs, [("Y", "X")]).graph.edges
+    (('X', 'Y'),)
+    """
+    from ikl.scoring import orientation
+
+    envs = _environments(envs, groups, covariates)
+    return orientation.orient(
+        envs, _aligned(envs, as_graph(graph, **reading)), Settings(fit, estimator, seed)
+    )
+
+
+def unblocked_path(
+    graph: Any, targets: Iterable[Name], node: Name, given: Iterable[Name] = ()
+) -> list[Name] | None:
+    """Definition 17: a directed path from a target to `node` that avoids `given`, or None.
+
+    >>> import ikl
+    >>> ikl.unblocked_path([("A", "B"), ("B", "C")], ["A"], "C")
+    ['A', 'B', 'C']
+    """
+    return paths.unblocked_path(as_graph(graph), targets, node, given)
+
+
+def flipped_terms(truth: Any, candidate: Any, targets: Any) -> Any:
+    """Lemma 18: the (environment, node) terms that the candidate's flipped edges are sure to make positive.
+
+    >>> import ikl
+    >>> ikl.flipped_terms([("X", "Y")], [("Y", "X")], {"obs": [], "e": ["X"]})
+    [('e', 'Y')]
+    """
+    return paths.flipped_terms(_for(targets, truth), _for(targets, candidate), targets)
+
+
+def verify(graph: Any, targets: Any, known: Iterable[tuple[Name, Name]] = ()) -> verification.Verification:
+    """Whether an IKL of 0 under these experiments would prove the graph: by Theorem 19, and exactly.
+
+    `targets` is a list of target sets, a mapping of names to them, or environments. `known` lists edges
+    whose direction is prior knowledge.
+
+    >>> import ikl
+    >>> ikl.verify([("X", "Y")], [[]]).identifiable, ikl.verify([("X", "Y")], [[], ["X"]]).identifiable
+    (False, True)
+    """
+    return verification.verify(_for(targets, graph), targets, known)
+
+
+def suggest(
+    graph: Any,
+    targets: Any = ((),),
+    max_targets: int = 1,
+    exclude: Iterable[Name] = (),
+    known: Iterable[tuple[Name, Name]] = (),
+) -> list[list[Name]]:
+    """Further target sets that make the graph identifiable: the fewest, if each has one target.
+
+    `exclude` lists variables that cannot be intervened on; the result's `.open` has the edges that then stay
+    open. For a CPDAG the experiments serve whichever member is true.
+
+    >>> import ikl
+    >>> ikl.suggest([("A", "B"), ("A", "C")], [[]]) == [["A"]]
+    True
+    """
+    return design.suggest(_for(targets, graph), targets, max_targets, exclude, known)
+
+
+def cpdag(graph: Any, targets: Any = ()) -> Graph:
+    """The graph's equivalence class as a partly directed graph; with `targets`, its interventional one.
+
+    >>> import ikl
+    >>> len(ikl.cpdag([("X", "Y")]).undirected), len(ikl.cpdag([("X", "Y")], [[], ["X"]]).undirected)
+    (1, 0)
+    """
+    return classes.cpdag(_for(targets, graph), targets)
+
+
+def members(graph: Any, targets: Any = ()) -> Iterator[Graph]:
+    """The DAGs in a DAG's equivalence class, or the consistent extensions of a partly directed graph.
+
+    >>> import ikl
+    >>> sorted(member.edges for member in ikl.members([("X", "Y")]))
+    [(('X', 'Y'),), (('Y', 'X'),)]
+    """
+    return classes.members(_for(targets, graph), targets)
+
+
+def count_members(graph: Any, targets: Any = ()) -> int:
+    """How many DAGs `members` gives, without listing them.
+
+    >>> import ikl
+    >>> ikl.count_members([("A", "B"), ("B", "C")])
+    3
+    """
+    return classes.count_members(_for(targets, graph), targets)
+
+
+def _environments(envs: Any, groups: Name | None = None, covariates: Any = None) -> core.Environments:
+    if not isinstance(envs, core.Environments):
+        raise IKLError(
+            f"The first argument must be an ikl.Environments, not a {type(envs).__name__}. "
+            "Make one with ikl.Environments.from_frame(frame, env=..., targets=...) or ikl.read_environments."
+        )
+    if groups is None and covariates is None:
+        return envs
+    roles = {
+        "groups": envs.groups if groups is None else groups,
+        "covariates": envs.covariates if covariates is None else as_names(covariates),
+    }
+    return kept(envs, ("roles", *roles.values()), lambda: envs.derived(envs.sources, **roles))
+
+
+def _alone(p: Any) -> core.Environments:
+    return Environments({"p": p}, {"p": []})
+
+
+def _parametric(envs: core.Environments, fit: Fit) -> Settings:
+    """Settings under which fitted mechanisms make a model."""
+    categories = [name for name in envs.variables if name in envs.categorical]
+    if 0 < len(categories) < len(envs.variables):
+        raise IKLError(
+            f"A fitted model is all linear-Gaussian or all categorical, but only {listing(categories)} "
+            "holds categories. Set categorical= to True or False."
+        )
+    return Settings(fit, "categorical" if categories else "gaussian")
+
+
+def _candidate(candidate: Any, **reading: Any) -> Candidate:
+    if unknown := reading.keys() - {"rows", "names", "threshold", "both_ways", "rename"}:
+        raise TypeError(f"unexpected keyword argument {listing(unknown)}")
+    model = as_model(candidate)
+    return as_graph(candidate, **reading) if model is None else model
+
+
+def _named(candidates: Any) -> Mapping[Name, Any]:
+    if isinstance(candidates, Mapping):
+        return candidates
+    if not isinstance(candidates, list | tuple | Iterator):
+        raise IKLError(
+            "The candidates must be a mapping such as {'pc': graph}, or a list. For one, use ikl.score."
+        )
+    given = list(candidates)
+    files = [Path(c) if isinstance(c, str | PathLike) else None for c in given]
+    names = [at if f is None else Path(f.name.removesuffix(".gz")).stem for at, f in enumerate(files)]
+    twice = {name for name in names if names.count(name) > 1} if len(set(names)) < len(names) else set()
+    return {str(c) if name in twice else name: c for name, c in zip(names, given)}
+
+
+def _aligned(envs: core.Environments, graph: Graph) -> Graph:
+    return graph_of(Aligner(envs.variables)(graph).candidate)
+
+
+def _for(targets: Any, graph: Any) -> Graph:
+    """A graph, on the environments' variables if the targets come from environments."""
+    graph = as_graph(graph)
+    return _aligned(targets, graph) if isinstance(targets, core.Environments) else graph

@@ -1,0 +1,215 @@
+"""Means and covariances of every environment: kept whole where they fit, else fetched as families ask."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+
+import numpy as np
+
+from ikl.backends.rows import Rows
+
+BUDGET = 30_000_000  # covariances that are kept whole: 240 MB, and as much again for their mixtures
+
+Fetch = Callable[[Mapping[int, np.ndarray]], Mapping[int, np.ndarray]]
+Design = Callable[[np.ndarray], np.ndarray]
+Summary = tuple[int, np.ndarray, np.ndarray]  # rows, their mean, their centred squares or products
+
+
+class Moments(ABC):
+    """Centred moments. `columns` is always a batch: one row of column positions per block."""
+
+    means: np.ndarray  # environment by column
+    variances: np.ndarray  # environment by column; exactly 0 for a constant
+    within: np.ndarray  # the mean of the environments' covariances
+
+    @abstractmethod
+    def blocks(self, envs: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The covariance of each row of `columns` in the matching environment."""
+
+    @abstractmethod
+    def mixture(self, weights: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """A function from (nodes, columns) to covariances in each node's equal-weight mixture."""
+
+    def want(self, cells: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
+        """Announce the (envs, columns) that `blocks` will be asked for, so that one pass can fetch them."""
+        return None
+
+    def everywhere(self, columns: np.ndarray) -> np.ndarray:
+        """The covariance of each row of `columns` in every environment: block by environment."""
+        count, size = len(self.means), columns.shape[1]
+        blocks = self.blocks(np.tile(np.arange(count), len(columns)), columns.repeat(count, 0))
+        return blocks.reshape(len(columns), count, size, size)
+
+    def variances_of(self, columns: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """The variance of each linear combination of columns, in every environment."""
+        return np.einsum("bi,beij,bj->be", coefficients, self.everywhere(columns), coefficients)
+
+    def mixed_means(self, weights: np.ndarray) -> np.ndarray:
+        """Each mixture's mean. Measuring from one member keeps a shared constant exact."""
+        origins = weights.argmax(1)
+        means = self.means[origins]
+        for origin in np.unique(origins):
+            means[origins == origin] += weights[origins == origin] @ (self.means - self.means[origin])
+        return means
+
+
+class WholeMoments(Moments):
+    """Every covariance of every environment."""
+
+    def __init__(self, means: np.ndarray, covariances: np.ndarray) -> None:
+        self.means, self.covariances = means, covariances
+        self.variances = np.einsum("eii->ei", covariances)
+        self.within = covariances.mean(0)
+
+    def blocks(self, envs: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return _gather(self.covariances, envs, columns)
+
+    def mixture(self, weights: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        distinct, which = np.unique(weights, axis=0, return_inverse=True)
+        mixed = np.tensordot(distinct, self.covariances, 1)
+        for covariance, share, mean in zip(mixed, distinct, self.mixed_means(distinct)):
+            apart = self.means - mean
+            covariance += (apart.T * share) @ apart
+        return partial(_gather_mixed, mixed, which.ravel())
+
+    def variances_of(self, columns: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        from scipy.sparse import csr_array
+
+        count, width = self.means.shape
+        pairs = columns[:, :, None] * width + columns[:, None, :]
+        used, at = np.unique(pairs, return_inverse=True)
+        products = coefficients[:, :, None] * coefficients[:, None, :]
+        forms = csr_array((products.ravel(), at.ravel(), np.arange(len(columns) + 1) * pairs[0].size))
+        return np.asarray(forms @ self.covariances.reshape(count, -1).T[used])
+
+
+class FetchedMoments(Moments):
+    """Only the covariances that families have asked for, by their positions in the flattened matrix."""
+
+    def __init__(self, means: np.ndarray, variances: np.ndarray, within: np.ndarray, fetch: Fetch) -> None:
+        self.means, self.variances, self.within, self._fetch = means, variances, within, fetch
+        self._keys = [np.empty(0, np.int64)] * len(means)
+        self._values = [np.empty(0)] * len(means)
+
+    def _by_environment(
+        self, envs: np.ndarray, columns: np.ndarray
+    ) -> Iterable[tuple[int, np.ndarray, np.ndarray]]:
+        order = np.argsort(envs, kind="stable")
+        present, starts = np.unique(envs[order], return_index=True)
+        for env, at in zip(present, np.split(order, starts[1:])):
+            a, b = columns[at, :, None], columns[at, None, :]
+            yield int(env), at, np.minimum(a, b) * self.means.shape[1] + np.maximum(a, b)
+
+    def want(self, cells: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
+        missing: dict[int, np.ndarray] = {}
+        for envs, columns in cells:
+            for env, _, keys in self._by_environment(envs, columns):
+                if len(new := np.setdiff1d(keys, self._keys[env])):
+                    missing[env] = np.union1d(missing[env], new) if env in missing else new
+        for env, values in (self._fetch(missing) if missing else {}).items():
+            keys = np.concatenate([self._keys[env], missing[env]])
+            order = np.argsort(keys)
+            self._keys[env], self._values[env] = (
+                keys[order],
+                np.concatenate([self._values[env], values])[order],
+            )
+
+    def blocks(self, envs: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        self.want([(envs, columns)])
+        blocks = np.empty((*columns.shape, columns.shape[1]))
+        for env, at, keys in self._by_environment(envs, columns):
+            blocks[at] = self._values[env][np.searchsorted(self._keys[env], keys)]
+        return blocks
+
+    def mixture(self, weights: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        return partial(self._mixed, weights, self.mixed_means(weights))
+
+    def _mixed(
+        self, weights: np.ndarray, means: np.ndarray, nodes: np.ndarray, columns: np.ndarray
+    ) -> np.ndarray:
+        """Add up a mixture's members or, where most belong, take the others from the total."""
+        count, inside = len(self.means), weights[nodes] > 0
+        most = 2 * inside.sum(1) > count
+        which, envs = np.nonzero(inside != most[:, None])
+        mixed = _gather(self.within[None], np.zeros_like(nodes), columns) * (count * most)[:, None, None]
+        np.add.at(
+            mixed, which, self.blocks(envs, columns[which]) * np.where(most[which], -1, 1)[:, None, None]
+        )
+        mixed /= np.maximum(inside.sum(1), 1)[:, None, None]
+        for node in np.unique(nodes):
+            at = np.flatnonzero(nodes == node)
+            used, local = np.unique(columns[at], return_inverse=True)
+            local = local.reshape(len(at), -1)
+            apart = self.means[:, used] - means[node, used]
+            mixed[at] += _gather(((apart.T * weights[node]) @ apart)[None], np.zeros_like(at), local)
+            # The subtraction leaves rounding error where a column is constant in the mixture.
+            varies = (weights[node] @ (self.variances[:, used] + apart**2) > 0)[local]
+            mixed[at] *= varies[:, :, None] & varies[:, None, :]
+        return mixed
+
+
+def _gather(matrices: np.ndarray, which: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    width = matrices.shape[1]
+    rows = (which[:, None] * width + columns) * width
+    return matrices.reshape(-1).take(rows[:, :, None] + columns[:, None, :])
+
+
+def _gather_mixed(mixed: np.ndarray, which: np.ndarray, nodes: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return _gather(mixed, which[nodes], columns)
+
+
+def fits(targets: np.ndarray, width: int) -> bool:
+    """Whether whole covariances, and their mixtures for each pattern of targets, stay within the budget."""
+    return max(targets.shape[1], len(np.unique(targets, axis=0))) * width**2 <= BUDGET
+
+
+def measure(rows: Rows, design: Design, width: int) -> Moments:
+    """The moments of `design(block)`, whose `width` columns are numbers."""
+    whole = fits(rows.layout.targets, width)
+    summaries = rows.reduce(partial(_summarise, design, whole), _merge)
+    means, spreads = np.stack([s[1] for s in summaries]), np.stack([s[2] / s[0] for s in summaries])
+    if whole:
+        return WholeMoments(means, spreads)
+    within = rows.total(partial(_products, design, means, rows.sizes)) / len(means)
+    return FetchedMoments(means, spreads, within, partial(_fetch, rows, design, means))
+
+
+def _summarise(design: Design, whole: bool, env: int, block: np.ndarray) -> Summary:
+    # Measuring from the first row keeps a huge mean from swamping the spread, and a constant exact.
+    values = design(block)
+    centred = values - values[:, :1]
+    mean = centred.mean(1)
+    centred -= mean[:, None]
+    squares = centred @ centred.T if whole else np.einsum("ij,ij->i", centred, centred)
+    return values.shape[1], values[:, 0] + mean, squares
+
+
+def _merge(a: Summary, b: Summary) -> Summary:
+    """The pairwise update of Chan, Golub and LeVeque."""
+    n, step = a[0] + b[0], b[1] - a[1]
+    between = np.outer(step, step) if a[2].ndim == 2 else step**2
+    return n, a[1] + step * (b[0] / n), a[2] + b[2] + between * (a[0] * b[0] / n)
+
+
+def _products(
+    design: Design, means: np.ndarray, sizes: np.ndarray, env: int, block: np.ndarray
+) -> np.ndarray:
+    centred = design(block) - means[env, :, None]
+    return centred @ centred.T / sizes[env]
+
+
+def _fetch(
+    rows: Rows, design: Design, means: np.ndarray, keys: Mapping[int, np.ndarray]
+) -> dict[int, np.ndarray]:
+    sums = rows.reduce(partial(_chosen_products, design, means, keys), np.add)
+    return {env: sums[env] / rows.sizes[env] for env in keys}
+
+
+def _chosen_products(
+    design: Design, means: np.ndarray, keys: Mapping[int, np.ndarray], env: int, block: np.ndarray
+) -> np.ndarray:
+    if env not in keys:
+        return np.empty(0)
+    used, at = np.unique(np.divmod(keys[env], means.shape[1]), return_inverse=True)
+    centred = design(block)[used] - means[env, used, None]
+    return (centred @ centred.T)[tuple(at.reshape(2, -1))]

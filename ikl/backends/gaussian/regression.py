@@ -1,0 +1,88 @@
+"""Least squares for many families at once, from covariance blocks with the node last."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ikl.backends.layout import Family
+
+COLLINEAR = 1e-13  # a share of a variance below this is rounding error
+BATCH = 4_000_000  # array cells in one batch of blocks
+
+
+def batches(
+    families: Sequence[Family], extra: tuple[int, ...] = (), copies: int = 1
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Families of one size at a time: their positions, and their columns (parents, `extra`, node)."""
+    by_size = defaultdict(list)
+    for at, (node, parents) in enumerate(families):
+        by_size[len(parents)].append((at, *parents, *extra, node))
+    for rows in by_size.values():
+        table = np.array(rows)
+        step = max(BATCH // (copies * (table.shape[1] - 1) ** 2), 1)
+        for start in range(0, len(table), step):
+            yield table[start : start + step, 0], table[start : start + step, 1:]
+
+
+@dataclass
+class Regression:
+    """A batch of fits. `coefficients` turn the columns into the residual, so the node's is 1."""
+
+    variance: np.ndarray
+    rank: np.ndarray  # independent slopes
+    coefficients: np.ndarray
+
+
+def regress(blocks: np.ndarray) -> Regression:
+    """Regress each block's last column on the others. A constant or redundant parent gets no slope."""
+    size = blocks.shape[1]
+    if size <= 12:
+        return _eliminate(blocks)
+    try:
+        return _factor(blocks)
+    except np.linalg.LinAlgError:
+        return _eliminate(blocks)
+
+
+def _eliminate(blocks: np.ndarray) -> Regression:
+    """Gaussian elimination with the batch as the inner axis, which beats LAPACK on small blocks."""
+    work = np.ascontiguousarray(blocks.transpose(1, 2, 0)).copy()
+    size, floor = len(work), COLLINEAR * np.einsum("iib->ib", work)
+    rank = np.zeros(len(blocks), int)
+    for j in range(size - 1):
+        usable = work[j, j] > floor[j]
+        rank += usable
+        step = work[j, j + 1 :] * (usable / np.where(usable, work[j, j], 1))
+        work[j + 1 :, j + 1 :] -= work[j + 1 :, j, None] * step
+        work[j, j + 1 :] = step
+    coefficients = np.ones((size, len(blocks)))
+    for j in reversed(range(size - 1)):
+        coefficients[j] = -(work[j, j + 1 :] * coefficients[j + 1 :]).sum(0)
+    return Regression(np.where(work[-1, -1] > floor[-1], work[-1, -1], 0), rank, coefficients.T)
+
+
+def _factor(blocks: np.ndarray) -> Regression:
+    """The same by Cholesky factors, for blocks with no redundant column."""
+    variances = np.einsum("bii->bi", blocks)
+    lower = np.linalg.cholesky(blocks + (variances == 0)[:, None] * np.eye(blocks.shape[1]))
+    pivots = np.einsum("bii->bi", lower)
+    if (pivots**2 <= COLLINEAR * variances).any():
+        raise np.linalg.LinAlgError
+    coefficients = np.ones(variances.shape)
+    for j in reversed(range(blocks.shape[1] - 1)):
+        coefficients[:, j] = (
+            -np.einsum("bi,bi->b", lower[:, j + 1 :, j], coefficients[:, j + 1 :]) / pivots[:, j]
+        )
+    return Regression(
+        pivots[:, -1] ** 2 * (variances[:, -1] > 0), (variances[:, :-1] > 0).sum(1), coefficients
+    )
+
+
+def inverse(blocks: np.ndarray) -> np.ndarray:
+    """A generalised inverse of each covariance block, whatever the columns' units."""
+    scale = np.sqrt(np.einsum("...ii->...i", blocks))
+    scale = np.where(scale > 0, scale, 1)
+    units = scale[..., :, None] * scale[..., None, :]
+    return np.linalg.pinv(blocks / units, 1e3 * COLLINEAR, hermitian=True) / units

@@ -1,0 +1,121 @@
+"""Rows' standardised residuals and log-densities under many linear-Gaussian families."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ikl.backends.base import CHUNK
+from ikl.backends.gaussian.model import LOG_2PI
+from ikl.backends.gaussian.regression import inverse
+from ikl.backends.gaussian.statistics import Fitted, Mixture
+from ikl.backends.layout import Family, Fit
+
+if TYPE_CHECKING:
+    from ikl.backends.gaussian.sampled import SampledGaussian
+
+
+class Forms:
+    """One affine function of a family's columns per family, applied to centred rows as a sparse product."""
+
+    def __init__(self, backend: "SampledGaussian", families: Sequence[Family]) -> None:
+        sizes = [len(parents) + len(backend.covariates) + 2 for _, parents in families]
+        self._starts = np.r_[0, np.cumsum(sizes, dtype=int)]
+        self._width = backend.design.width
+        self._columns = np.full(self._starts[-1], self._width)  # each form ends in its constant
+        self._values = np.zeros(self._starts[-1])
+        self._constants = np.zeros((len(backend.counts), len(families)))
+        self._own: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+
+    def _slots(self, at: np.ndarray, size: int) -> np.ndarray:
+        return self._starts[at, None] + np.arange(size)
+
+    def put(self, fit: Fitted, coefficients: np.ndarray, constants: np.ndarray) -> None:
+        """Set a batch's coefficients, and its constants in every environment."""
+        slots = self._slots(fit.at, fit.columns.shape[1])
+        self._columns[slots], self._values[slots] = fit.columns, coefficients
+        self._constants[:, fit.at] = constants.T
+
+    def put_own(self, at: np.ndarray, envs: np.ndarray, coefficients: np.ndarray) -> None:
+        """Give some families other coefficients, and no constant, in one environment each."""
+        self._own.append((envs, self._slots(at, coefficients.shape[1]), coefficients))
+        self._constants[envs, at] = 0
+
+    def matrix(self, env: int) -> csr_array:
+        """Family by column, with a last column for a row of ones."""
+        values = self._values.copy()
+        values[self._starts[1:] - 1] = self._constants[env]
+        for envs, slots, coefficients in self._own:
+            values[slots[envs == env]] = coefficients[envs == env]
+        return csr_array(
+            (values, self._columns, self._starts), shape=(len(self._starts) - 1, self._width + 1)
+        )
+
+
+def _scale(variance: np.ndarray) -> np.ndarray:
+    """What makes a residual's square the exponent of its density; 0 for a constant."""
+    return (variance > 0) / np.sqrt(2 * np.where(variance > 0, variance, 1))
+
+
+def _peak(variance: np.ndarray) -> np.ndarray:
+    return np.where(variance > 0, -(LOG_2PI + np.log(np.where(variance > 0, variance, 1))) / 2, 0)
+
+
+def log_densities(
+    backend: "SampledGaussian", families: Sequence[Family], fit: Fit, own: np.ndarray
+) -> Iterator[tuple[int, np.ndarray]]:
+    """`SampleBackend.log_densities`. A whole run also leaves the shared residuals' kurtoses in the backend."""
+    mixture, observational = backend.mixture(fit), fit == "observational"
+    forms, pulls, stretch = Forms(backend, families), Forms(backend, families), np.zeros(len(families))
+    peaks = np.empty(own.shape)
+    backend.announce(families, own)
+    for batch in backend.fitted(families, mixture, everywhere=observational):
+        scale = _scale(batch.variance)[:, None]
+        forms.put(batch, batch.coefficients * scale, backend.offsets(batch) * scale)
+        peaks[batch.at] = _peak(batch.variance)[:, None]
+        which, envs = np.nonzero(own[batch.at])
+        local = backend.own(batch.columns[which], envs)[0]
+        forms.put_own(batch.at[which], envs, local.coefficients * _scale(local.variance)[:, None])
+        peaks[batch.at[which], envs] = _peak(local.variance)
+        if observational:
+            stretch[batch.at] = _influence(backend, batch, mixture, own[batch.at], pulls)
+    weights = mixture.weights[[node for node, _ in families]] * ~own
+    second, fourth = np.zeros((2, len(families)))
+    step = max(CHUNK // max(len(families), 1), 16)
+    for env, centred in enumerate(backend.centred):
+        matrix, share = forms.matrix(env), weights[:, env] / centred.shape[1]
+        for start in range(0, centred.shape[1], step):
+            rows = centred[:, start : start + step]
+            rows = np.vstack([rows, np.ones(rows.shape[1])])
+            chunk = matrix @ rows
+            pull = chunk * (pulls.matrix(env) @ rows) if observational and share.any() else None
+            chunk *= chunk
+            second += share * (chunk @ rows[-1])
+            fourth += share * np.vecdot(chunk, chunk)
+            if pull is not None:
+                chunk += weights[:, env, None] * (stretch[:, None] * (2 * chunk - 1) - pull)
+            yield env, np.subtract(peaks[:, env, None], chunk, out=chunk)
+    seen = ~(own & (mixture.weights[[node for node, _ in families]] > 0)).any(1)
+    kurtoses = np.where(second > 0, fourth / np.where(second > 0, second, 1) ** 2, 3)
+    backend.kurtoses.update(((fit, f), k) for f, k, whole in zip(families, kurtoses.tolist(), seen) if whole)
+
+
+def _influence(
+    backend: "SampledGaussian", fit: Fitted, mixture: Mixture, own: np.ndarray, pulls: Forms
+) -> np.ndarray:
+    """How a row that a mechanism is fitted to moves its cross-entropy in the other environments.
+
+    Through the slopes, that is the row's residual times the form put in `pulls`; through the variance, it is
+    the returned factor times r² - 1.
+    """
+    outside = (mixture.weights[fit.nodes] == 0) & ~own
+    scale = 2 * _scale(fit.variance)[:, None]
+    gradient = np.einsum("be,beij,bj->bi", outside, backend.family_moments(fit)[:, :, :-1], fit.coefficients)
+    slopes = np.einsum("bij,bj->bi", inverse(fit.blocks[:, :-1, :-1]), gradient) * (fit.rank > 0)[:, None]
+    apart = backend.moments.means.T[fit.columns[:, :-1]] - fit.means[:, :-1, None]
+    constants = np.einsum("bi,bie->be", slopes, apart) + (outside * backend.offsets(fit)).sum(
+        1, keepdims=True
+    )
+    pulls.put(fit, np.pad(slopes, [(0, 0), (0, 1)]) * scale, constants * scale)
+    return (outside * (1 - backend.squares(fit) * scale**2 / 2)).sum(1) / 2 * (fit.variance > 0)

@@ -1,0 +1,198 @@
+"""Bias-corrected linear-Gaussian estimates from samples."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import digamma
+
+from ikl.backends.base import SampleBackend
+from ikl.backends.gaussian import inference, residuals
+from ikl.backends.gaussian.design import Design, correlations, refuse_copies
+from ikl.backends.gaussian.model import LOG_2PI, GaussianModel
+from ikl.backends.gaussian.moments import WholeMoments, measure
+from ikl.backends.gaussian.regression import Regression, inverse, regress
+from ikl.backends.gaussian.statistics import Fitted, GaussianStatistics, Mixture, cross_entropy
+from ikl.backends.layout import Family, Fit
+from ikl.backends.rows import Rows
+from ikl.core.model import Model
+from ikl.core.names import listing
+
+SPARE = 4  # rows that a regression needs beyond its slopes
+
+
+class SampledGaussian(GaussianStatistics, SampleBackend):
+    """Environments that are tables of measurements, scored as linear-Gaussian."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.layout, self.counts = rows, rows.layout, np.maximum(rows.effective, 2)
+        self.design = Design(rows)
+        self.covariates = tuple(range(len(self.layout.variables), self.design.width))
+        self.moments = measure(rows, self.design, self.design.width)
+        self.kurtoses: dict[
+            tuple[Fit, Family], float
+        ] = {}  # mean r⁴ of the shared residual, once rows were seen
+        refuse_copies(rows, self.moments)
+        self._stuck = self.constant() & ~self.layout.targets
+        self._idle = ~(self._spreads(self.layout.weights("pooled")) > 0) & ~self.layout.targets.all(1)
+        self._stuck[self._idle] = False
+        self.notes = tuple(
+            f"{listing(self.layout.variables[i] for i in np.flatnonzero(which))}: {text}."
+            for which, text in [
+                (self._idle, "constant wherever not targeted, which adds nothing to the score"),
+                (
+                    self._stuck.any(1),
+                    "constant in an environment without being its target; that term is left at 0",
+                ),
+            ]
+            if which.any()
+        )
+
+    def _spreads(self, weights: np.ndarray) -> np.ndarray:
+        """Each variable's variance in its own mixture."""
+        count = len(weights)
+        apart = self.moments.means.T[:count] - self.moments.mixed_means(weights).diagonal()[:, None]
+        return (weights * (self.moments.variances.T[:count] + apart**2)).sum(1)
+
+    def weights(self, fit: Fit) -> np.ndarray:
+        # A variable that happens to be constant in the controls would rule out every other value.
+        weights = self.layout.weights(fit)
+        return np.where((self._spreads(weights) > 0)[:, None], weights, self.layout.weights("pooled"))
+
+    def log_bias(self, rows: np.ndarray, rank: np.ndarray) -> np.ndarray:
+        rows = np.where(np.isfinite(rows), rows, 2)  # a node that is always a target has no mixture
+        return digamma((rows - rank - 1) / 2) - np.log(rows / 2)
+
+    def regress(self, blocks: np.ndarray, rows: np.ndarray) -> Regression:
+        """Where the rows cannot support the slopes, the node gets no credit for its parents."""
+        fit = regress(blocks)
+        thin = (fit.variance == 0) | (rows < fit.rank + SPARE)
+        fit.variance[thin], fit.rank[thin], fit.coefficients[thin, :-1] = blocks[thin, -1, -1], 0, 0
+        return fit
+
+    def point_masses(self) -> np.ndarray:
+        return self.constant() & self.layout.targets
+
+    def entropies(self, families: Sequence[Family], where: np.ndarray) -> np.ndarray:
+        entropies = super().entropies(families, where)
+        stuck = self._stuck[[node for node, _ in families]] & where
+        if len(at := np.flatnonzero(stuck.any(1))):
+            pooled = self.cross_entropies([families[i] for i in at], "pooled")
+            entropies[at] = np.where(stuck[at], pooled, entropies[at])
+        return entropies
+
+    def batch_cross_entropies(self, fit: Fitted, mixture: Mixture) -> np.ndarray:
+        rows, rank = mixture.rows[fit.nodes, None], fit.rank[:, None]
+        squares, variance = self.squares(fit), fit.variance[:, None]
+        outside = (mixture.weights[fit.nodes] == 0) & ~self.layout.targets[fit.nodes]
+        if outside.any():
+            # Away from its own rows a fit pays for its errors, which is no fault of the graph.
+            leverage = np.einsum("bij,beji->be", inverse(fit.blocks[:, :-1, :-1]), self.parent_moments(fit))
+            with np.errstate(invalid="ignore"):
+                fair = (
+                    squares * np.maximum(rows - rank - 3, 1) - variance * ((rank > 0) * leverage + 1)
+                ) / rows
+            squares = np.where(outside, fair, squares)
+        return cross_entropy(squares, variance) - self.log_bias(rows, rank) / 2 * (variance > 0)
+
+    def parent_moments(self, fit: Fitted) -> np.ndarray:
+        """The parents' second moments about the mixture's mean: family by environment."""
+        return self.family_moments(fit)[:, :, :-1, :-1]
+
+    def family_moments(self, fit: Fitted) -> np.ndarray:
+        """The columns' second moments about the mixture's mean: family by environment."""
+        apart = self.moments.means[:, fit.columns].swapaxes(0, 1) - fit.means[:, None]
+        return self.moments.everywhere(fit.columns) + apart[..., :, None] * apart[..., None, :]
+
+    def model_cross_entropies(self, model: Model) -> np.ndarray:
+        if isinstance(model, GaussianModel):
+            return self.gaussian_cross_entropies(model)
+        return SampleBackend.model_cross_entropies(self, model)
+
+    @cached_property
+    def centred(self) -> list[np.ndarray]:
+        """The subsample as numbers, less each environment's mean."""
+        return [
+            self.design(block) - mean[:, None] for block, mean in zip(self.rows.subsample, self.moments.means)
+        ]
+
+    @cached_property
+    def joint(self) -> list[tuple[np.ndarray, np.ndarray, int]] | None:
+        """Per environment: whitened rows, log conditional variances, and how many covariates precede them."""
+        if self._stuck.any() or not isinstance(self.moments, WholeMoments):
+            return None
+        parts, count = [], len(self.layout.variables)
+        for covariance, rows, centred in zip(self.moments.covariances, self.counts, self.centred):
+            given = _independent(covariance, self.covariates)
+            kept = np.r_[given, np.flatnonzero(covariance.diagonal()[:count] > 0)].astype(int)
+            if rows < len(kept) + 2 * SPARE:
+                return None
+            try:
+                lower = np.linalg.cholesky(covariance[np.ix_(kept, kept)])
+            except np.linalg.LinAlgError:
+                return None
+            if (lower.diagonal() ** 2 < 1e-13 * covariance.diagonal()[kept]).any():
+                return None
+            white = solve_triangular(lower, centred[kept], lower=True, check_finite=False)
+            parts.append((white[len(given) :], 2 * np.log(lower.diagonal()[len(given) :]), len(given)))
+        return parts
+
+    @cached_property
+    def tail_bias(self) -> np.ndarray:
+        """What tails that are not Gaussian add to the estimate, per environment, from Mardia's kurtosis."""
+        biases = []
+        for (white, _, _), n in zip(self.joint or [], self.counts):
+            lengths, d = (white**2).sum(0), len(white)
+            biases.append((lengths.var() - (d * (d + 2) * (n - 1) / (n + 1) - d * d)) / (4 * n))
+        # The mechanisms carry that bias too: once for each target, and once among a node's other environments.
+        return np.array(biases) * np.mean(np.maximum((~self.layout.targets).sum(1) - 1, 0)) / len(self.counts)
+
+    def joint_entropies(self) -> np.ndarray | None:
+        if self.joint is None:
+            return None
+        entropies = [
+            (LOG_2PI + 1 + logs - self.log_bias(n, given + np.arange(len(logs)))).sum() / 2
+            for (_, logs, given), n in zip(self.joint, self.counts)
+        ]
+        return np.array(entropies) + self.tail_bias
+
+    def joint_log_densities(self) -> list[np.ndarray]:
+        return [-((LOG_2PI + logs).sum() + (white**2).sum(0)) / 2 for white, logs, _ in self.joint or []]
+
+    def log_densities(
+        self, families: Sequence[Family], fit: Fit, own: np.ndarray
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        return residuals.log_densities(self, families, fit, own)
+
+    def null_cumulants(self, families: Sequence[Family], fit: Fit | Model) -> tuple[np.ndarray, np.ndarray]:
+        return inference.null_cumulants(self, families, fit)
+
+    def changes(self, families: Sequence[Family]) -> np.ndarray:
+        return inference.changes(self, families)
+
+    def sizes(self, families: Sequence[Family]) -> np.ndarray:
+        return np.array([len(parents) for _, parents in families]) + len(self.covariates) + 2.0
+
+    def associations(self) -> np.ndarray:
+        correlation = correlations(self.moments.within)
+        ridge = len(correlation) / self.counts.sum()
+        partial = correlations(np.linalg.inv(correlation + ridge * np.eye(len(correlation))))
+        count = len(self.layout.variables)
+        # Partial correlations find the neighbours, and plain ones those that a common child hides.
+        return (np.abs(partial) + np.abs(correlation) / 10)[:count, :count]
+
+    def expect(self, pools: Sequence[Sequence[int]]) -> None:
+        families = [(node, tuple(pool)) for node, pool in enumerate(pools)]
+        self.announce(families, self.layout.targets)
+
+
+def _independent(covariance: np.ndarray, columns: Sequence[int]) -> list[int]:
+    """The columns that are neither constant nor a linear function of earlier ones."""
+    kept: list[int] = []
+    rest = covariance[np.ix_(columns, columns)].copy()
+    for j, column in enumerate(columns):
+        if rest[j, j] > 1e-10 * covariance[column, column]:
+            kept.append(column)
+            rest -= np.outer(rest[j], rest[j]) / rest[j, j]
+    return kept

@@ -1,0 +1,39 @@
+"""The command line: arguments in, text out."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import ikl
+from ikl.cli import design, score, vae
+from ikl.core.errors import IKLError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in (score.score, design.verify, design.suggest, design.orient):
+    app.command()(command)
+app.add_typer(vae.app, name="vae")
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(ikl.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    """Evaluate causal models against experiments by the Interventional KL divergence."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. Bad input exits with 2 and one message."""
+    try:
+        app(arguments, prog_name="ikl")
+    except IKLError as error:
+        from ikl.core.text import plain
+
+        print(f"Error: {plain(error)}", file=sys.stderr)
+        sys.exit(2)

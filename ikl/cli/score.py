@@ -1,0 +1,86 @@
+"""`ikl score`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ikl.cli import common
+from ikl.core.errors import IKLError
+
+
+def _file(panel: str, text: str) -> Any:
+    return typer.Option(help=text, metavar="FILE", rich_help_panel=panel, show_default=False)
+
+
+def score(
+    data: common.Data,
+    graphs: Annotated[list[Path], typer.Argument(metavar="GRAPH...", help="Graph or model files to rank.")],
+    env: common.Env = None,
+    targets: common.Targets = None,
+    interventions: Annotated[
+        Path | None, _file("Data", "What was done to DATA, if that is a model file.")
+    ] = None,
+    columns: common.Columns = None,
+    rename: common.Rename = None,
+    categorical: common.Categorical = None,
+    covariates: common.Covariates = None,
+    groups: common.Groups = None,
+    gene_names: common.GeneNames = None,
+    layer: common.Layer = None,
+    control: common.Control = None,
+    transform: common.Transform = None,
+    missing: common.Missing = "error",
+    stream: common.Stream = None,
+    rows: common.Rows = None,
+    names: common.NodeNames = None,
+    threshold: common.Threshold = None,
+    both_ways: common.BothWays = None,
+    truth: Annotated[
+        Path | None, _file("Graphs", "A known graph: adds SHD, SID and other distances.")
+    ] = None,
+    estimator: common.Estimator = "auto",
+    fit: common.Fit = "pooled",
+    reference: Annotated[Path | None, _file("Method", "The graph behind a lower bound.")] = None,
+    seed: common.Seed = 0,
+    scheduler: common.Scheduler = None,
+    as_json: common.Json = False,
+    findings: Annotated[
+        bool,
+        typer.Option("--findings", help="Also test the best graph for faults.", rich_help_panel="Output"),
+    ] = False,
+    report: Annotated[Path | None, _file("Output", "Write a self-contained HTML report.")] = None,
+    output: Annotated[Path | None, _file("Output", "Write the table as .csv, .md, .tex or .json.")] = None,
+) -> None:
+    """Rank graphs and models by IKL, and show where the best one is wrong."""
+    options = locals()
+    import ikl
+    from ikl.backends.parallel import cluster
+    from ikl.core.result import as_text, report_layer
+    from ikl.io.interventions import read_interventions
+    from ikl.io.models import is_model_file
+
+    if report is not None and report.suffix.lower() not in (".html", ".htm"):
+        raise IKLError(f"The report is an HTML page, so {report.name!r} should end in .html.")
+    for path in filter(None, [report, output]):
+        report_layer().check_destination(path)
+    with cluster(scheduler):
+        if interventions is not None:
+            envs = ikl.Environments.from_model(ikl.read_model(data), read_interventions(interventions))
+        elif data.is_file() and is_model_file(data):
+            raise IKLError(f"{data.name} is a model. Say what was done to it with --interventions FILE.")
+        else:
+            envs = common.environments(options)
+        board = ikl.compare(
+            envs, graphs, fit, estimator, seed, truth=truth, reference=reference, **common.reading(options)
+        )  # type: ignore[arg-type]
+        if as_json:
+            shown = report_layer().record(board) | (board.first.findings.to_dict() if findings else {})
+        else:
+            name, (table, notes) = next(iter(board)), board.sections()
+            where = [(f"{title} of {name}", body) for title, body in board.first.where()]
+            faults = board.first.findings.sections() if findings else []
+            shown = as_text(board.summary(), [table, *where, *faults, notes], rows=None)
+        for path in filter(None, [report, output]):
+            board.save(path)
+    common.show(shown, as_json)

@@ -1,0 +1,67 @@
+"""Matching a candidate's nodes to the variables of the data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ikl.core.errors import IKLError
+from ikl.core.graph import Graph
+from ikl.core.model import Model
+from ikl.core.names import Name, Names, listing
+
+Candidate = Graph | Model
+
+
+@dataclass(frozen=True)
+class Aligned:
+    """A candidate on exactly the data's variables, with what it took to get there."""
+
+    candidate: Candidate
+    notes: tuple[str, ...] = ()
+
+
+def graph_of(candidate: Candidate) -> Graph:
+    """A model's graph, or the graph itself."""
+    return candidate.graph if isinstance(candidate, Model) else candidate
+
+
+class Aligner:
+    """Spells candidates as the data do. Variables that a graph omits become isolated nodes."""
+
+    def __init__(self, variables: Sequence[Name]) -> None:
+        self._variables, self._set, self._names = variables, set(variables), Names(variables)
+
+    def __call__(self, candidate: Candidate) -> Aligned:
+        graph, notes = graph_of(candidate), []
+        if graph.parents.keys() == self._set:
+            return Aligned(candidate)
+        if graph.positional and not all(node in self._names for node in graph.nodes):
+            names = self._by_position(graph)
+            first, last = graph.nodes[0], graph.nodes[-1]
+            notes.append(f"Nodes {first} to {last} were taken as the data's columns in order.")
+        else:
+            names = self._names.match(graph.nodes)
+        present = set(names.values())
+        if omitted := [v for v in self._variables if v not in present]:
+            if isinstance(candidate, Model):
+                raise IKLError(
+                    f"The model has no mechanism for {listing(omitted)}. Add one, or pick the variables with columns=."
+                )
+            notes.append(f"Not in the graph, so scored as isolated: {listing(omitted)}.")
+        if isinstance(candidate, Model):
+            return Aligned(candidate.renamed(names))
+        return Aligned(graph.renamed(names, self._variables), tuple(notes))
+
+    def _by_position(self, graph: Graph) -> dict[Name, Name]:
+        if len(graph.nodes) != len(self._variables):
+            raise IKLError(
+                f"The graph has {len(graph.nodes)} unnamed nodes, but the data have {len(self._variables)} "
+                f"variables ({listing(self._variables)}). Name the nodes with names=, or pick columns=."
+            )
+        # A tool's made-up names mean positions, unless the data use the same ones for other positions.
+        if clash := [
+            n for n, v in zip(graph.nodes, self._variables) if n in self._names and self._names.find(n) != v
+        ]:
+            raise IKLError(
+                f"Node {listing(clash)} could be a position or a column's name. Settle it with names=."
+            )
+        return dict(zip(graph.nodes, self._variables))

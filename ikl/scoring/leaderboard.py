@@ -1,0 +1,151 @@
+"""The result of a comparison."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from math import isfinite
+from typing import Any
+
+import pandas as pd
+
+from ikl.core.environments import Environments
+from ikl.core.errors import IKLError
+from ikl.core.graph import Graph
+from ikl.core.names import Name, Names, listing
+from ikl.core.result import Result, Section, jsonable, report_layer
+from ikl.core.text import count, p_text, rounded, with_error
+from ikl.scoring.score import Score
+
+OWN = [
+    "ikl",
+    "stderr",
+    "diff",
+    "diff_stderr",
+    "p_value",
+    "gain",
+    "edges",
+    "empty",
+    "low",
+    "high",
+    "tied",
+    "chance",
+]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Leaderboard(Result):
+    """Candidates ranked by IKL, best first. Made by `ikl.compare`; `board[name]` is one candidate's score.
+
+    In `table`, `diff` is the paired difference from the first row, `tied` marks the candidates that the data
+    cannot tell from the lowest IKL, and `chance` those that owe their IKL only to their density.
+
+    >>> import ikl
+    >>> truth = ikl.GaussianModel({"X": ikl.Linear(), "Y": ikl.Linear({"X": 1.0})})
+    >>> envs = ikl.Environments.from_model(truth, {"obs": [], "e": [ikl.shift("X", 2.0)]})
+    >>> board = ikl.compare(envs, {"back": [("Y", "X")], "forth": [("X", "Y")]})
+    >>> board.best, list(board), board["back"].p_value
+    ('forth', ['forth', 'back'], 0.0)
+    """
+
+    ranking: pd.DataFrame
+    scores: Mapping[Name, Score]  # best first; candidates that were refused have none
+    environments: Environments
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row per candidate, best first."""
+        return self.ranking.copy()
+
+    @property
+    def first(self) -> Score:
+        """The score in the first row."""
+        return next(iter(self.scores.values()))
+
+    @property
+    def best(self) -> Name | None:
+        """The best candidate's name, or None if none is better than chance."""
+        return None if self.first.chance or not isfinite(self.first.value) else next(iter(self.scores))
+
+    @property
+    def reference(self) -> Graph | None:
+        """The graph behind a lower bound. Pass it as `reference=` to make another call comparable."""
+        return self.first.reference
+
+    @property
+    def method(self) -> str:
+        """What was computed."""
+        return self.first.method
+
+    def __getitem__(self, name: Name) -> Score:
+        name = name if name in self.scores else Names(self, "the leaderboard").find(name, "Candidate")
+        if name not in self.scores:
+            raise IKLError(f"Candidate {str(name)!r} was not scored. {self.ranking.at[name, 'note']}")
+        return self.scores[name]
+
+    def __iter__(self) -> Iterator[Name]:
+        return iter(self.ranking.index)
+
+    def __len__(self) -> int:
+        return len(self.ranking)
+
+    def summary(self) -> str:
+        first, name = self.first, str(next(iter(self.scores)))
+        bound = " (a lower bound)" if "lower bound" in first.method else ""
+        value = f"{with_error(first.value, first.stderr)} nats{bound}"
+        if self.best is None:
+            text = f"No candidate is better than chance for its density. The first, {name!r}, has an IKL of {value}."
+        else:
+            place = f"is the best of {count(len(self), 'candidate')}, with" if len(self) > 1 else "has"
+            text = f"{name!r} {place} an IKL of {value}: {first.verdict()}."
+            if tied := list(self.ranking.index[1:][self.ranking["tied"].iloc[1:]]):
+                text += f" The data cannot tell it from {listing(tied, 4)}."
+        if isfinite(first.empty):
+            text += f" The empty graph scores {rounded(first.empty, first.stderr)}."
+        return text
+
+    def display_table(self) -> pd.DataFrame:
+        """The table as text, rounded to the errors."""
+        table = self.ranking
+        shown = pd.DataFrame(
+            {
+                "IKL": list(map(with_error, table["ikl"], table["stderr"])),
+                "from best": list(map(with_error, table["diff"], table["diff_stderr"])),
+                "p": list(map(p_text, table["p_value"])),
+                "gain": [rounded(gain, max(abs(gain) / 20, 0.01)) for gain in table["gain"]],
+                "edges": table["edges"],
+            },
+            table.index,
+        )
+        shown.iloc[0, 1] = ""
+        for column in table.columns.difference([*OWN, "note"], sort=False):
+            shown[column] = [
+                "" if pd.isna(v) else f"{v:.3g}" if v % 1 else f"{int(v):,}" for v in table[column]
+            ]
+        marks = [
+            "not scored" if name not in self.scores else "chance" if chance else "tied" * tied
+            for name, tied, chance in zip(
+                table.index, table["tied"] & (table["tied"].sum() > 1), table["chance"]
+            )
+        ]
+        shown = shown.assign(mark=marks) if any(marks) else shown
+        return shown.drop(columns="p") if self.first.estimator == "exact" else shown
+
+    def notes(self) -> list[str]:
+        """The method, then what was decided about the data and about each candidate."""
+        own = [f"{name}: {note}" for name, note in self.ranking["note"].items() if note]
+        return [f"Method: {self.method}.", *self.first.data_notes, *own]
+
+    def sections(self) -> list[Section]:
+        return [("", self.display_table()), ("Notes", self.notes())]
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the ranking with its intervals and baselines."""
+        return report_layer().plot_leaderboard(self, ax=ax)
+
+    def save(self, path: Any) -> None:
+        """Write the table as .csv, .md, .tex or versioned .json, or the whole report as .html."""
+        report_layer().save(self, path)
+
+    def to_dict(self) -> dict[str, Any]:
+        rows = [{"name": str(name)} | row for name, row in self.ranking.to_dict("index").items()]
+        shared = {"method": self.method, "estimator": self.first.estimator, "reference": self.reference}
+        return jsonable({"candidates": rows, "best": self.best} | shared | {"notes": self.first.data_notes})

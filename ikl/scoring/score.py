@@ -1,0 +1,149 @@
+"""One candidate's score."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import isfinite, isnan, nan
+from typing import Any
+
+import pandas as pd
+
+from ikl.core.graph import Graph
+from ikl.core.result import Result, Section, jsonable, report_layer
+from ikl.core.text import count, p_text, rounded, with_error
+from ikl.scoring.findings import Findings
+from ikl.scoring.settings import Settings
+
+LEVEL = 0.05
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Score(Result):
+    """An IKL in nats, with its uncertainty, its scale and where it comes from. Made by `ikl.score`.
+
+    `value` equals the mean over environments of the sum of `terms` plus `residual`.
+
+    >>> import ikl
+    >>> truth = ikl.GaussianModel({"X": ikl.Linear(), "Y": ikl.Linear({"X": 1.0})})
+    >>> envs = ikl.Environments.from_model(truth, {"obs": [], "do": [ikl.do("X", 2.0)]})
+    >>> ikl.score(envs, [("Y", "X")], fit="observational").terms.round(3).abs()
+                   X      Y
+    environment
+    obs          0.0  0.000
+    do           NaN  1.097
+    """
+
+    value: float
+    stderr: float
+    interval: tuple[float, float]  # at 95%
+    p_value: float  # of IKL = 0
+    method: str
+    graph: Graph  # the DAG that was scored: for a class, its best member
+    settings: Settings
+    explain: Callable[[], tuple[pd.DataFrame, pd.Series]] = field(compare=False)  # gives terms and residual
+    investigate: Callable[[], Findings] = field(compare=False)
+    estimator: str = "exact"
+    reference: Graph | None = None  # the graph behind a lower bound
+    empty: float = nan  # the empty graph's IKL
+    gain: float = nan  # the mean IKL of relabelled copies, less this one's
+    chance: bool = False  # refuted, and no better than those copies
+    members: int = 1  # DAGs in the candidate's class
+    worst: float = nan  # the IKL of the class's worst member
+    notes: tuple[str, ...] = ()  # on this candidate
+    data_notes: tuple[str, ...] = ()  # on the environments
+    quantity: str = "IKL"
+
+    def __float__(self) -> float:
+        return self.value
+
+    @cached_property
+    def _parts(self) -> tuple[pd.DataFrame, pd.Series]:
+        return self.explain()
+
+    @property
+    def terms(self) -> pd.DataFrame:
+        """Environment by node: how far the mechanism is from the data's conditional. NaN for a target."""
+        return self._parts[0].copy()
+
+    @property
+    def residual(self) -> pd.Series:
+        """By environment: the distance from being Markov to the graph."""
+        return self._parts[1].copy()
+
+    @cached_property
+    def findings(self) -> Findings:
+        """What is wrong with the candidate, in plain words, with false discoveries controlled."""
+        return self.investigate()
+
+    def worst_nodes(self) -> pd.DataFrame:
+        """The nodes by their share of the IKL, each with the environment where its term is largest."""
+        terms = self.terms
+        table = pd.DataFrame(
+            {"share": terms.sum() / len(terms), "worst in": terms.fillna(-float("inf")).idxmax()}
+        )
+        return table.sort_values("share", ascending=False, kind="stable").rename_axis("node")
+
+    def worst_environments(self) -> pd.DataFrame:
+        """The environments by their own IKL, which is their terms plus their residual."""
+        terms, residual = self.terms.sum(axis=1), self.residual
+        table = pd.DataFrame({"ikl": terms + residual, "terms": terms, "residual": residual})
+        return table.sort_values("ikl", ascending=False, kind="stable").rename_axis("environment")
+
+    def verdict(self) -> str:
+        """What the p-value says, as a clause."""
+        if not isfinite(self.value):
+            return "it rules out something that occurs"
+        if self.estimator == "exact":
+            return (
+                "it differs from these environments" if self.p_value < LEVEL else "it fits these environments"
+            )
+        if isnan(self.p_value):
+            return "it was not tested against 0"
+        p = p_text(self.p_value)
+        said = "the data refute it" if self.p_value < LEVEL else "the data do not refute it"
+        return f"{said} (p {'< ' + p[1:] if p[0] == '<' else '= ' + p})"
+
+    def summary(self) -> str:
+        bound = " (a lower bound)" if "lower bound" in self.method else ""
+        text = f"{self.quantity} = {with_error(self.value, self.stderr)} nats{bound}: {self.verdict()}."
+        if isfinite(self.empty) and isfinite(self.gain):
+            empty, gain = rounded(self.empty, self.stderr), rounded(self.gain, self.stderr)
+            text += f" The empty graph scores {empty}, and the gain over relabelled copies is {gain}."
+        return text
+
+    def where(self, rows: int = 5) -> list[Section]:
+        """The worst nodes and environments, rounded to the standard error."""
+        tables = [("Worst nodes", self.worst_nodes()), ("Worst environments", self.worst_environments())]
+        return [
+            (title, table.head(rows).map(lambda v: rounded(v, self.stderr) if isinstance(v, float) else v))
+            for title, table in tables
+        ]
+
+    def sections(self) -> list[Section]:
+        return [*self.where(), ("Notes", [f"Method: {self.method}.", *self.notes, *self.data_notes])]
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the terms by environment and node, with targets marked."""
+        return report_layer().plot_terms(self, ax=ax)
+
+    def plot_graph(self, ax: Any = None) -> Any:
+        """Draw the graph in layers, coloured by each node's share of the IKL."""
+        return report_layer().plot_graph(self.graph, shares=self.worst_nodes()["share"], ax=ax)
+
+    def save(self, path: Any) -> None:
+        """Write the terms as .csv, .md or .tex, or the whole score as versioned .json."""
+        report_layer().save(self, path)
+
+    def to_dict(self) -> dict[str, Any]:
+        names = (
+            "value stderr interval p_value method estimator empty gain chance members worst notes data_notes"
+        )
+        parts = "graph reference terms residual"
+        return jsonable({name: getattr(self, name) for name in f"{names} {parts}".split()})
+
+
+def class_note(members: int, worst: float, exhausted: bool) -> str:
+    """What a score of a partly directed graph stands for."""
+    size = count(members, "DAG") if members < 10**12 else f"over 10^{len(str(members)) - 1} DAGs"
+    searched = "" if exhausted else " The class was searched, not exhausted."
+    return f"Scored by the best of {size} in its class; the worst scores {rounded(worst)}.{searched}"

@@ -1,0 +1,71 @@
+"""Random models, environments and graph edits for tests and benchmarks."""
+
+import numpy as np
+
+import ikl
+
+
+def random_dag(rng, nodes, degree=2.0):
+    """A DAG on v0, v1, ... in a random order, with `degree` parents per node on average where there is room."""
+    names = [f"v{i}" for i in rng.permutation(nodes)]
+    chance = min(2 * degree / max(nodes - 1, 1), 0.7)
+    edges = np.triu(rng.random((nodes, nodes)) < chance, 1)
+    return ikl.Graph([(names[a], names[b]) for a, b in np.argwhere(edges)], sorted(names))
+
+
+def complete_dag(rng, nodes):
+    order = [nodes[i] for i in rng.permutation(len(nodes))]
+    return ikl.Graph.from_parents({node: order[:i] for i, node in enumerate(order)})
+
+
+def random_linear(rng, parents):
+    weights = {p: rng.choice([-1, 1]) * rng.uniform(0.3, 1.0) for p in parents}
+    return ikl.Linear(weights, rng.normal(), rng.uniform(0.5, 2.0))
+
+
+def gaussian_model(rng, graph):
+    return ikl.GaussianModel({node: random_linear(rng, graph.parents[node]) for node in graph.nodes})
+
+
+def gaussian_world(rng, nodes, experiments, degree=2.0, kinds=("shift", "replace", "do")):
+    """A truth, and its environments: one observational, and `experiments` with one target each."""
+    truth = gaussian_model(rng, random_dag(rng, nodes, degree))
+    changes = {"obs": []}
+    for e, at in enumerate(np.resize(rng.permutation(nodes), experiments)):
+        node, kind = truth.graph.nodes[at], kinds[rng.integers(len(kinds))]
+        if kind == "replace":
+            changes[f"e{e}"] = [ikl.replace(node, random_linear(rng, truth.graph.parents[node]))]
+        else:
+            changes[f"e{e}"] = [getattr(ikl, kind)(node, rng.choice([-1, 1]) * rng.uniform(1, 3))]
+    return truth, ikl.Environments.from_model(truth, changes)
+
+
+def edited(rng, graph, edits):
+    """The graph after random additions, deletions and reversals that keep it a DAG."""
+    parents, nodes = {node: set(above) for node, above in graph.parents.items()}, graph.nodes
+    while edits:
+        edges = [(a, b) for b in nodes for a in sorted(parents[b], key=str)]
+        kind = rng.integers(3) if edges else 0
+        if kind == 0:
+            a, b = (nodes[i] for i in rng.choice(len(nodes), 2, replace=False))
+            if a in parents[b] or _reaches(parents, b, a):
+                continue
+            parents[b].add(a)
+        else:
+            a, b = edges[rng.integers(len(edges))]
+            parents[b].remove(a)
+            if kind == 2 and _reaches(parents, a, b):
+                parents[b].add(a)
+                continue
+            if kind == 2:
+                parents[a].add(b)
+        edits -= 1
+    return ikl.Graph.from_parents({node: sorted(above, key=str) for node, above in parents.items()})
+
+
+def _reaches(parents, ancestor, node):
+    seen, frontier = set(), {node}
+    while frontier:
+        seen |= frontier
+        frontier = set().union(*(parents[n] for n in frontier)) - seen
+    return ancestor in seen
