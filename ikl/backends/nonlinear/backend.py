@@ -1,0 +1,203 @@
+"""Family statistics from cross-fitted conditional densities."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ikl.backends.base import CHUNK, SampleBackend
+from ikl.backends.layout import Family, Fit
+from ikl.backends.nonlinear.changes import change_p_values
+from ikl.backends.nonlinear.conditional import Conditional, fit_conditional
+from ikl.backends.nonlinear.noise import blend
+from ikl.backends.nonlinear.sketch import Sketch
+from ikl.backends.nonlinear.table import BUDGET, Recent, Table, Thinned
+from ikl.backends.parallel import spread
+from ikl.backends.rows import Rows
+from ikl.core.errors import IKLError
+from ikl.core.model import Model
+
+ROWS = 60_000  # more rows than this are thinned
+EDGE = 0.002  # nats that a search asks of an edge however many rows there are, since misfit can buy less
+SKETCHED = 64  # families in one batch of sketches
+
+Job = tuple[Family, Fit | int]  # a shared mechanism, or one environment's own conditional
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What is kept of every fit: the loss in each of its environments, and the likely size of its excess."""
+
+    losses: np.ndarray
+    excess: float
+
+
+class Nonlinear(SampleBackend):
+    """Held-out losses of flexible conditional densities, for any mix of continuous and categorical columns."""
+
+    name = "nonlinear"
+    draws = 48
+    resolution = 0.02
+
+    def __init__(self, rows: Rows, seed: int) -> None:
+        self.layout = rows.layout
+        self.rows = Thinned(rows, rows.positions(ROWS))
+        if self.rows.sizes.sum() < rows.sizes.sum():
+            used, total = self.rows.sizes.sum(), rows.sizes.sum()
+            self.notes = (f"The nonlinear estimator used a random {used:,} of the {total:,} rows.",)
+        self._table = Table(self.rows, seed)
+        self._fits: Recent[Conditional] = Recent(max(BUDGET // (2 * len(self._table.env)), 16))
+        self._summaries: dict[Job, Summary] = {}
+        self._sketches: dict[Family, float] = {}
+        self._changes: dict[Family, np.ndarray] = {}
+
+    def _fitted(self, jobs: Sequence[Job]) -> Iterator[Conditional]:
+        """The fits of distinct jobs, in order. Those that are not cached are made as one batch."""
+        cached = {job: self._fits.values[job] for job in jobs if job in self._fits.values}
+        missing = [job for job in jobs if job not in cached]
+        made = _run(_fit, self._table, [(job, self._weights(job)) for job in missing], "Fitting")
+        for job in jobs:
+            fit = cached.get(job) or next(made)
+            self._fits.get(job, lambda fit=fit: fit)  # type: ignore[misc]
+            yield fit
+        next(made, None)  # closes the progress bar
+
+    def _weights(self, job: Job) -> np.ndarray | None:
+        (node, _), source = job
+        return self.layout.weights(source)[node] > 0 if isinstance(source, str) else None
+
+    def _rows(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Conditional, np.ndarray]]:
+        """Each distinct job with its fit and its log-densities.
+
+        Where the node is no target, an own conditional is blended with the shared one, which saw more rows.
+        """
+        jobs = list(dict.fromkeys(jobs))
+        for job, fit in zip(jobs, self._fitted(jobs), strict=True):
+            (family, source), density = job, fit.log_density
+            if not isinstance(source, str) and not self.layout.targets[family[0], source]:
+                (shared,) = self._fitted([(family, "pooled")])
+                here = shared.log_density[self._table.env == source]
+                density = blend([here, density], np.ones(len(here)))
+            yield job, fit, density
+
+    def _summarised(self, jobs: Sequence[Job]) -> list[Summary]:
+        table = self._table
+        for job, fit, density in self._rows([job for job in jobs if job not in self._summaries]):
+            if isinstance(job[1], str):
+                losses = -np.bincount(table.env, density) / table.sizes
+                size = self.rows.effective @ self._weights(job)
+            else:
+                losses, size = np.array([-density.mean(dtype=float)]), self.rows.effective[job[1]]
+            self._summaries[job] = Summary(losses, fit.freedom / (2 * max(size, 1)) + 0.1 * fit.misfit)
+        return [self._summaries[job] for job in jobs]
+
+    def entropies(self, families: Sequence[Family], where: np.ndarray) -> np.ndarray:
+        result = np.zeros(where.shape)
+        jobs: list[Job] = [(families[f], int(e)) for f, e in np.argwhere(where)]
+        result[where] = [summary.losses[0] for summary in self._summarised(jobs)]
+        return result
+
+    def cross_entropies(self, families: Sequence[Family], fit: Fit) -> np.ndarray:
+        summaries = self._summarised([(family, fit) for family in families])
+        return np.array([summary.losses for summary in summaries]).reshape(
+            len(families), len(self.rows.sizes)
+        )
+
+    def log_densities(
+        self, families: Sequence[Family], fit: Fit, own: np.ndarray
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        table, positions = self._table, self.rows.subsample_positions
+        places = [where[at] for where, at in zip(table.places, positions)]
+        jobs: list[Job] = [(family, fit) for family in families]
+        jobs += [(families[f], int(e)) for f, e in np.argwhere(own)]
+        every, kept = np.concatenate(places), {}
+        for job, _, density in self._rows(jobs):
+            if isinstance(job[1], str):
+                kept[job] = density[every]
+            else:
+                kept[job] = density[np.searchsorted(np.sort(table.places[job[1]]), places[job[1]])]
+        step, start = max(CHUNK // max(len(families), 1), 1), 0
+        for e, size in enumerate(map(len, places)):
+            rows = [
+                kept[f, e] if mine else kept[f, fit][start : start + size]
+                for f, mine in zip(families, own[:, e])
+            ]
+            for first in range(0, size, step):
+                chunk = np.array([row[first : first + step] for row in rows], float)
+                yield e, chunk.reshape(len(families), min(step, size - first))
+            start += size
+
+    def changes(self, families: Sequence[Family]) -> np.ndarray:
+        new = [family for family in dict.fromkeys(families) if family not in self._changes]
+        for family, fit in zip(new, self._fitted([(family, "pooled") for family in new]), strict=True):
+            self._changes[family] = change_p_values(self._table, family, fit.residuals)
+        return np.array([self._changes[f] for f in families]).reshape(len(families), len(self.rows.sizes))
+
+    def sizes(self, families: Sequence[Family]) -> np.ndarray:
+        """A nominal count, since a fit picks its own smoothness: four per continuous parent."""
+        states = self.rows.states
+        effects = [4 if s is None else min(len(s) - 1, 8) for s in states]
+        outputs = [1 if s is None else min(len(s) - 1, 8) for s in states]
+        return np.array(
+            [outputs[i] * (2 + sum(effects[p] for p in parents)) for i, parents in families], float
+        )
+
+    def penalties(self, families: Sequence[Family]) -> np.ndarray:
+        return super().penalties(families) + EDGE * np.array([len(parents) for _, parents in families])
+
+    def difference_floors(self, families: Sequence[Family], others: Sequence[Family]) -> np.ndarray:
+        """Sampling error, and the two fits' own errors: the cost of their parameters and their misfit."""
+        differ = np.array([a != b for a, b in zip(families, others)], bool)
+        errors = self._excesses(families) ** 2 + self._excesses(others) ** 2
+        return super().difference_floors(families, others) + differ * errors
+
+    def _excesses(self, families: Sequence[Family]) -> np.ndarray:
+        targeted = self.layout.targeted(families)
+        shared = self._summarised([(family, "pooled") for family in families])
+        cells = np.outer([summary.excess for summary in shared], np.ones(targeted.shape[1]))
+        own = self._summarised([(families[f], int(e)) for f, e in np.argwhere(targeted)])
+        cells[targeted] = [summary.excess for summary in own]
+        return cells.mean(1)
+
+    @cached_property
+    def _sketch(self) -> Sketch:
+        return Sketch(self._table)
+
+    def sketch(self, families: Sequence[Family]) -> np.ndarray:
+        new = sorted(set(families) - self._sketches.keys())
+        batches = [new[start : start + SKETCHED] for start in range(0, len(new), SKETCHED)]
+        for batch, losses in zip(batches, _run(_sketch, self._sketch, batches, "Searching"), strict=True):
+            self._sketches.update(zip(batch, losses))
+        return np.array([self._sketches[family] for family in families])
+
+    def associations(self) -> np.ndarray:
+        return self._sketch.associations()
+
+    def project(self, families: Sequence[Family], weights: np.ndarray) -> Model:
+        raise IKLError(
+            "The nonlinear estimator scores graphs but keeps no model to hand back. "
+            'For a linear-Gaussian projection of continuous data, pass estimator="gaussian".'
+        )
+
+
+def _fit(table: Table, item: tuple[Job, np.ndarray | None]) -> Conditional:
+    (family, source), used = item
+    if used is not None:
+        return fit_conditional(table, family, np.arange(len(table.env)), table.weights(used))
+    at = np.flatnonzero(table.env == source)
+    return fit_conditional(table, family, at, np.ones(len(at)))
+
+
+def _sketch(sketch: Sketch, families: list[Family]) -> list[float]:
+    return [sketch.loss(family) for family in families]
+
+
+def _run(function: Callable[[Any, Any], Any], shared: Any, items: list[Any], verb: str) -> Iterator[Any]:
+    """Results in order: on the cluster if there is one, with a progress bar if a terminal has to wait."""
+    if len(items) < 2:
+        return (function(shared, item) for item in items)
+    from tqdm import tqdm
+
+    return iter(tqdm(spread(function, shared, items), verb, len(items), leave=False, delay=2, disable=None))

@@ -1,0 +1,155 @@
+"""When `estimator="auto"` leaves the linear-Gaussian estimator."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import chdtri
+
+from ikl.backends.nonlinear.backend import ROWS
+from ikl.backends.rows import Rows
+from ikl.core.environments import generator
+
+LEVEL = 0.002  # the chance of a false alarm that the tests share
+GAIN = 0.01  # nats per row below which a misfit is let pass
+TIES = 0.25  # the share of an environment's rows on one value that no Gaussian explains
+CELLS = 500_000  # values that the check reads
+WIDTH = 100  # variables that it looks at
+VARIABLES, WORK = 120, 60_000_000  # the largest job for `auto`: variables, and families times rows
+
+
+def too_large(rows: Rows, families: int) -> str | None:
+    """Why `auto` should not start the nonlinear estimator on this many distinct families, or None."""
+    variables = len(rows.layout.variables)
+    if variables > VARIABLES:
+        return f"{variables:,} variables are more than the {VARIABLES} that it takes by default"
+    most = WORK // int(np.clip(rows.sizes.sum(), 5000, ROWS))
+    if families > most:
+        return f"{families:,} distinct families are more than the {most:,} that it takes by default on these rows"
+    return None
+
+
+def misfit(rows: Rows) -> str | None:
+    """Why a linear-Gaussian model clearly does not fit these rows, or None.
+
+    Under such a model each environment is jointly Gaussian, whatever the graph and the interventions. So a
+    variable's residual on all the others is independent of them: no curve of theirs predicts it or its size.
+    """
+    variables = len(rows.layout.variables)
+    envs, length = _chosen(rows)
+    if length < 20:
+        return None
+    positions = rows.positions(length * len(rows.sizes), least=length)
+    blocks = rows.take([at if e in envs else at[:0] for e, at in enumerate(positions)])
+    blocks = [blocks[e] for e in envs]
+    # Any subset of Gaussian variables is Gaussian, so wide data are checked a part at a time.
+    order = np.sort(generator(0, "check").permutation(variables)[:WIDTH])
+    if reason := _ties(rows, envs, blocks, order):
+        return reason
+    covariates = [_covariates(rows, block) for block in blocks]
+    width = min(block.shape[1] // 3 - len(c) for block, c in zip(blocks, covariates))
+    if width < 1:
+        return None
+    inflation = float(np.mean(rows.sizes[envs] / rows.effective[envs]))
+    found = (0.0, 0, 0)
+    for part in np.array_split(order, -(-len(order) // width)):
+        tables = [np.vstack([block[part], c]) for block, c in zip(blocks, covariates)]
+        gains = _gains(tables, len(part), inflation, LEVEL / (6 * len(order)))
+        kind, i = np.unravel_index(gains.argmax(), gains.shape)
+        found = max(found, (gains[kind, i], -int(kind), part[i]))
+    if found[0] < GAIN:
+        return None
+    name = repr(str(rows.columns[found[2]]))
+    what = f"the spread of {name} depends on" if found[1] else f"{name} depends nonlinearly on"
+    return f"{what} other variables (about {found[0]:.2g} nats per row)"
+
+
+def _chosen(rows: Rows) -> tuple[np.ndarray, int]:
+    """The environments to read, observational and large ones first, and the rows to read from each."""
+    width = min(len(rows.layout.variables), WIDTH)
+    budget = min(CELLS // width, 24_000, 8 * CELLS // len(rows.columns))
+    order = np.lexsort([-rows.sizes, ~rows.layout.observational])
+    order = order[rows.sizes[order] >= min(max(3 * width, 30), rows.sizes.max() // 2)]
+    length = int(min(max(budget // len(order), 10 * width, 200), rows.sizes.max()))
+    within = np.cumsum(np.minimum(rows.sizes[order], length)) <= max(budget, length)
+    return order[within][:48], length
+
+
+def _ties(rows: Rows, envs: np.ndarray, blocks: list[np.ndarray], order: np.ndarray) -> str | None:
+    for e, block in zip(envs, blocks):
+        if block.shape[1] < 40:
+            continue
+        values = np.sort(block[order, :400])
+        span = max(int(TIES * values.shape[1]), 20)
+        tied = (values[:, span:] == values[:, :-span]).any(1) & (values[:, 0] < values[:, -1])
+        for i in order[tied & ~rows.layout.targets[order, e]]:
+            return f"{str(rows.columns[i])!r} takes one value in over {TIES:.0%} of an environment's rows"
+    return None
+
+
+def _covariates(rows: Rows, block: np.ndarray) -> np.ndarray:
+    """The covariates as regressors: numbers, or one indicator per state."""
+    extra = range(len(rows.layout.variables), len(block))
+    parts = [block[i] if rows.states[i] is None else block[i] == np.unique(block[i])[1:, None] for i in extra]
+    return np.vstack([block[:0], *parts])
+
+
+def _gains(tables: list[np.ndarray], width: int, inflation: float, level: float) -> np.ndarray:
+    """The significant gains in nats, for the mean and for the spread of each of the first `width` columns."""
+    gains = np.zeros((2, width))
+    for statistic, freedom, size in _tests(tables, width):
+        # The test of the spread is only nearly chi-squared, so it gets a margin.
+        needed = chdtri(np.maximum(freedom, 1), level) * inflation * np.array([[1.0], [1.15]])
+        gains = np.maximum(gains, np.where(statistic > needed, (statistic - freedom) / (2 * size), 0))
+    return gains
+
+
+def _tests(tables: list[np.ndarray], width: int) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
+    """Chi-squared statistics for a curve that all environments share, for one of each, and for a single term."""
+    count = 5 if width <= 40 else 3
+    scores, grams = zip(*(_moments(table, width, count) for table in tables))
+    size = sum(table.shape[1] for table in tables)
+    own = np.arange(len(grams[0])) % (len(grams[0]) // count) == np.arange(width)[:, None]
+    score, gram = sum(scores), sum(grams)
+    yield *_explained(score, gram, own), size
+    single = np.where(own, 0, score**2 / (gram.diagonal() + 1e-3)).max(2)
+    yield single - 2 * np.log(len(gram)), np.ones((2, width)), size
+    apart = [_explained(s, g, own) for s, g, t in zip(scores, grams, tables) if t.shape[1] > 4 * len(g)]
+    if len(apart) > 1:
+        yield sum(a[0] for a in apart), sum(a[1] for a in apart), size
+
+
+def _moments(table: np.ndarray, width: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """One environment's products of residuals and their sizes with `count` curves of every column."""
+    n = table.shape[1]
+    varies = np.ptp(table, axis=1) > 0
+    x = table - table.mean(1, keepdims=True)
+    x *= (varies / np.sqrt(np.einsum("ij,ij->i", x, x) / n + 1e-300))[:, None]
+    precision = np.linalg.inv(x @ x.T / n + 1e-10 * np.eye(len(x)))
+    scale = precision.diagonal()[:width]
+    # A constant, or an exact function of the others, leaves no residual to test.
+    residuals = (precision[:width] * ((scale < 1e8) / np.sqrt(scale))[:, None] @ x).astype(np.float32)
+    size = np.abs(residuals)
+    size -= size.mean(1, keepdims=True)
+    size /= size.std(1, keepdims=True) + 1e-9
+    x = x.astype(np.float32)
+    waves = [(np.cos, 1.1), (np.sin, 1.6), (np.cos, 2.4), (np.sin, 3.2)][: count - 1]
+    curves = np.stack([x, *(wave(pace * x) for wave, pace in waves)])
+    curves -= curves.mean(2, keepdims=True)
+    curves[1:] -= np.einsum("cij,ij->ci", curves[1:], x)[..., None] / n * x
+    curves = curves.reshape(-1, n)
+    scores = np.stack([residuals @ curves.T, size @ curves.T])
+    return scores.astype(float), (curves @ curves.T).astype(float)
+
+
+def _explained(scores: np.ndarray, gram: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each response's sum of squares on the curves of all other columns, and its degrees of freedom."""
+    ridge = 1e-4 * gram.diagonal() + 1e-3
+    inverse = np.linalg.inv(gram + np.diag(ridge))
+    scores = np.where(own, 0, scores)
+    slopes = scores @ inverse
+    at = np.nonzero(own)[1].reshape(len(own), -1)
+    mine = np.take_along_axis(slopes, at[None], 2)[..., None]
+    lost = (mine * np.linalg.solve(inverse[at[:, :, None], at[:, None]], mine)).sum((2, 3))
+    used = np.where(own, 0, 1 - ridge * inverse.diagonal())
+    curved = used[:, len(gram) // at.shape[1] :]  # a residual is orthogonal to the columns themselves
+    return (slopes * scores).sum(2) - lost, np.stack([curved.sum(1), used.sum(1)])

@@ -1,0 +1,184 @@
+"""One column made ready to be a parent (a basis) or a child (classes and a continuous part)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+KNOTS = 36
+SMOOTH = 7  # spline functions that every fit starts with; the rest are added where the data ask
+LOW = 4  # functions of one parent in an interaction
+LEVELS = 64  # a categorical parent's rarer states share one effect
+ATOM = 0.1  # the share of rows that gives a tied value a probability of its own
+ATOMS = 8
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Functions of a parent, each an array of functions by rows.
+
+    `line` is the parent on its best scale, `plain` on the user's. `low` are a few functions with variance 1.
+    The spline functions are scaled so that equal ridge penalties on them penalise curvature.
+    """
+
+    line: np.ndarray
+    plain: np.ndarray
+    extras: list[np.ndarray]
+    smooth: np.ndarray
+    rough: np.ndarray
+    low: np.ndarray
+
+
+@dataclass(frozen=True)
+class Response:
+    """A child's base measure, which all its families share.
+
+    Each row has a class: a state, a heavily tied value, or the last class, which is `continuous`. Those rows
+    also have a density, on any of `scales`: standardised values with the log-Jacobian. `offset` turns a tied
+    value's probability into a density. `fixed` marks the environments that hold a target constant.
+    """
+
+    classes: np.ndarray
+    continuous: np.ndarray
+    scales: list[tuple[np.ndarray, np.ndarray]]
+    offset: np.ndarray
+    fixed: np.ndarray
+
+
+def standard(x: np.ndarray) -> np.ndarray:
+    """Values with mean 0 and variance 1, or zeros if they are constant."""
+    x = x - x.mean()
+    return x / (x.std() or 1.0)
+
+
+def rescaled(x: np.ndarray, env: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The log or asinh, with its log-Jacobian, that makes the environments most Gaussian; None if none helps."""
+    size = np.bincount(env)
+    varies = (size > 4) & (_variances(x, env, size) > 1e-20 * np.mean(x * x))
+    if not varies.any():
+        return None
+    typical = np.median(np.abs(x[x != 0]))
+    options = [(np.arcsinh(x / s), -np.log(np.hypot(x, s))) for s in (typical, typical / 8)]
+    if (x > 0).all() or (x < 0).all():
+        options.append((np.sign(x) * np.log(np.abs(x)), 0.03 - np.log(np.abs(x))))  # the log wins near ties
+
+    def loss(values: np.ndarray, jacobian: np.ndarray) -> float:
+        spread = np.log(_variances(values, env, size)[varies] + 1e-300) / 2
+        return float(np.average(spread, weights=size[varies]) - jacobian[varies[env]].mean())
+
+    losses = [loss(*option) for option in options]
+    best = int(np.argmin(losses))
+    if losses[best] > loss(x, np.zeros(len(x))) - 0.06:
+        return None
+    return (options[2][0], -np.log(np.abs(x))) if best == 2 else options[best]
+
+
+def _variances(x: np.ndarray, env: np.ndarray, size: np.ndarray) -> np.ndarray:
+    size = np.maximum(size, 1)
+    return np.bincount(env, (x - (np.bincount(env, x) / size)[env]) ** 2) / size
+
+
+def measured_basis(x: np.ndarray, env: np.ndarray) -> Basis:
+    """Natural cubic splines of a continuous parent, from smooth to rough (Demmler and Reinsch 1975)."""
+    values, counts = np.unique(x, return_counts=True)
+    better = rescaled(x, env)
+    plain = standard(x)
+    line = plain if better is None else standard(better[0])
+    extras = [] if better is None else [plain[None]]
+    if len(values) > 8 and counts.max() >= max(ATOM * len(x), 5):
+        extras.append((x == values[counts.argmax()])[None].astype(np.float32))
+    splines = _splines(line)
+    first = splines[: LOW - 1]
+    low = np.vstack([line, first / first.std(1, keepdims=True)], dtype=np.float32)
+    return Basis(line, plain, extras, splines[:SMOOTH], splines[SMOOTH:], low)
+
+
+def _splines(x: np.ndarray) -> np.ndarray:
+    some = x[:: len(x) // 4096 + 1]
+    knots = np.unique(some)
+    if len(knots) > KNOTS:
+        # Knots follow the rows, but leave no wide gaps in the tails.
+        cut = min(0.001 + 2 / len(some), 0.02)
+        grid = np.quantile(some, np.linspace(cut, 1 - cut, 256))
+        place = np.linspace(0, 0.6, 256) + 0.4 * (grid - grid[0]) / (np.ptp(grid) or 1.0)
+        knots = np.interp(np.linspace(0, 1, KNOTS), place, grid)
+    knots = knots[np.r_[True, np.diff(knots) > 1e-4 * np.ptp(knots)]]
+    if len(knots) < 3:
+        return np.zeros((0, len(x)), np.float32)
+    x, knots = (x - knots[0]) / np.ptp(knots), (knots - knots[0]) / np.ptp(knots)
+    natural = np.linalg.qr(np.vander(knots, 2), mode="complete")[0][:, 2:]
+    curvature, axes = np.linalg.eigh(natural.T @ np.abs(knots[:, None] - knots) ** 3 @ natural)
+    kept = curvature > 1e-13 * curvature[-1]
+    distance = np.abs(np.clip(x, -1e3, 1e3) - knots[:, None])
+    cubes = np.vstack([distance * distance * distance, x, np.ones(len(x))])
+    weights = (natural @ axes[:, kept] / np.sqrt(curvature[kept])).T
+    inside = cubes[:, :: len(x) // 4096 + 1]
+    inside = inside[:, (inside[-2] >= 0) & (inside[-2] <= 1)]
+    splines = weights @ inside[:-2]
+    trend = np.linalg.solve(inside[-2:] @ inside[-2:].T + 1e-12 * np.eye(2), inside[-2:] @ splines.T).T
+    splines -= trend @ inside[-2:]
+    energy, order = np.linalg.eigh(splines @ splines.T / inside.shape[1])
+    order = order[:, energy > 1e-10 * energy[-1]][:, ::-1]
+    return ((order.T / np.sqrt(energy[-1]) @ np.hstack([weights, -trend])) @ cubes).astype(np.float32)
+
+
+def state_basis(ranks: np.ndarray) -> Basis:
+    """Indicators of a categorical parent's states, and a line through them in case they are ordered."""
+    counts = np.bincount(ranks)
+    common = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), LEVELS)]
+    indicators = (ranks == common[:, None]).astype(np.float32)
+    indicators = indicators if len(common) > 2 else indicators[:0]
+    line = standard(ranks.astype(float))
+    low = np.vstack([line, *map(standard, indicators[1 : 2 * LOW - 2])], dtype=np.float32)
+    return Basis(line, line, [], indicators, indicators[:0], low)
+
+
+def measured_response(
+    x: np.ndarray, env: np.ndarray, fixed: np.ndarray, rng: np.random.Generator
+) -> Response:
+    """Heavy ties become classes. Lighter ties are spread over their cells, so that no density has a spike."""
+    free = ~fixed[env]
+    classes, offset = np.zeros(len(x), np.int16), np.zeros(len(x))
+    if not free.any():
+        return Response(classes, free, [], offset, fixed)
+    values, which, counts = np.unique(x[free], return_inverse=True, return_counts=True)
+    atoms = _atoms(which, counts, env[free])
+    place = np.full(len(values), len(atoms))
+    place[atoms] = np.arange(len(atoms))
+    classes[free] = place[which]
+    continuous = free & (classes == len(atoms))
+    below, above = _cells(values)
+    if counts[counts > 1].sum() > 0.9 * len(which):  # on a lattice, a probability per cell is a density
+        offset[free] = np.where(place < len(atoms), -np.log(below + above), 0.0)[which]
+    x = x.copy()
+    x[free] += np.where(
+        counts[which] > 1, rng.random(len(which)) * (below + above)[which] - below[which], 0.0
+    )
+    return Response(classes, continuous, _scales(x, env, continuous), offset, fixed)
+
+
+def _atoms(which: np.ndarray, counts: np.ndarray, env: np.ndarray) -> np.ndarray:
+    """The values that hold a large share of all rows, or most rows of one environment."""
+    pairs, together = np.unique(env.astype(np.int64) * len(counts) + which, return_counts=True)
+    heavy = (counts >= ATOM * len(which)) & (counts >= 5) | (counts == len(which))
+    heavy[
+        pairs[(together > 0.5 * np.bincount(env)[pairs // len(counts)]) & (together >= 5)] % len(counts)
+    ] = True
+    found = np.flatnonzero(heavy)
+    return np.sort(found[np.argsort(-counts[found], kind="stable")[:ATOMS]])
+
+
+def _cells(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How far each distinct value's cell reaches down and up: halfway to its neighbours, but not across a gap."""
+    halves = np.pad(np.diff(values) / 2, 1, mode="edge") if len(values) > 1 else np.full(2, 0.5)
+    return np.minimum(halves[:-1], 2 * halves[1:]), np.minimum(halves[1:], 2 * halves[:-1])
+
+
+def _scales(x: np.ndarray, env: np.ndarray, rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    if not rows.any():
+        return []
+    scales = []
+    for option in filter(None, [rescaled(x[rows], env[rows]), (x[rows], np.zeros(rows.sum()))]):
+        values, jacobian = np.zeros((2, len(x)))
+        values[rows], jacobian[rows] = standard(option[0]), option[1] - np.log(option[0].std() or 1.0)
+        scales.append((values, jacobian))
+    return scales

@@ -1,0 +1,156 @@
+"""A family's features on some rows: main effects, and the further terms that residuals ask for."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+
+from ikl.backends.nonlinear.smoother import Smooth, Smoother
+from ikl.backends.nonlinear.table import FOLDS, Table
+
+FEWEST = 12  # rows below which parents are ignored
+PRODUCTS = 15  # products of two parents that one round tries
+SURFACES = 4  # likewise for smooth interactions, and for products of three parents
+SCREENED = 16  # parents whose interactions are searched
+
+
+def waves(index: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """Cosines over the bulk of an index, damped so that equal penalties prefer smooth curves."""
+    some = np.sort(index[weights > 0][:: len(index) // 2048 + 1])
+    low, high = some[len(some) // 200], some[-1 - len(some) // 200]
+    angle = np.clip((index - low) / (high - low or 1.0) * 0.8 + 0.1, 0, 1).astype(np.float32) * np.pi
+    order = np.arange(1, count + 1, dtype=np.float32)[:, None]
+    return np.cos(order * angle) / order**1.5
+
+
+class Design:
+    """The parents' features at the sorted positions `at`. Rows of weight 0 are only predicted."""
+
+    def __init__(self, table: Table, parents: Sequence[int], at: np.ndarray, weights: np.ndarray) -> None:
+        self.at = slice(None) if len(at) == len(table.env) else at
+        self.bounds = np.searchsorted(table.fold[self.at], np.arange(FOLDS + 1))
+        # Weights sum to the number of equally weighted, independent rows that they are worth.
+        self.weights = weights * (weights.sum() / (weights**2 @ (1 / table.worth)[table.env[self.at]]))
+        self.size = float(self.weights.sum())
+        self.rows = np.count_nonzero(weights)
+        self.bases = [table.basis(parent) for parent in parents] if self.rows >= FEWEST else []
+        self.lines = np.array([basis.line[self.at] for basis in self.bases])
+        self.mains: dict[Hashable, np.ndarray] = {}
+        for j, basis in enumerate(self.bases):
+            self.mains["smooth", j] = self._cut(basis.smooth)
+            self.mains |= {("extra", j, i): self._cut(extra) for i, extra in enumerate(basis.extras)}
+        self.start = ["lines", *self.mains]
+        self._made: dict[Hashable, np.ndarray] = {}
+
+    def _cut(self, features: np.ndarray) -> np.ndarray:
+        return features if isinstance(self.at, slice) else features.take(self.at, 1)
+
+    def smoother(self, weights: np.ndarray, names: Iterable[Hashable] = ()) -> Smoother:
+        """A regression on the main effects and these further terms."""
+        smoother = Smoother(weights, self.bounds, self.size)
+        smoother.add({"lines": self.lines}, each=True)
+        smoother.add(self.mains | {name: self._made[name] for name in names if name in self._made})
+        return smoother
+
+    def regress(
+        self, smoother: Smoother, target: np.ndarray, start: Smooth | None = None, noise: float = 0.0
+    ) -> Smooth:
+        """Fit, then add the terms that the residuals ask for until they ask for none."""
+        tried = dict.fromkeys([*self.start, *(start.penalties if start else ())])
+        smooth = smoother.fit(target, tried, start, noise)
+        for turn in range(3 if self.bases and self.rows >= 50 else 0):
+            wanted = self._wanted(smoother, target, smooth, first=turn == 0 and start is None)
+            new = [name for name in wanted if name not in tried]
+            if not new:
+                break
+            tried |= dict.fromkeys(new)
+            smoother.add({name: self._make(name) for name in new if name not in smoother.blocks})
+            smooth = smoother.fit(target, dict.fromkeys(["lines", *smooth.penalties, *new]), smooth, noise)
+            if not smooth.penalties.keys() & new:
+                break
+        return smooth
+
+    def _make(self, name: tuple) -> np.ndarray:
+        if name not in self._made:
+            kind, *parents = name
+            if kind == "rough":
+                self._made[name] = self._cut(self.bases[parents[0]].rough)
+            elif kind == "product":
+                self._made[name] = self._plain[parents].prod(0)[None]
+            else:
+                a, b = (
+                    self._low[j] / np.arange(1, len(self._low[j]) + 1, dtype="f")[:, None] for j in parents
+                )
+                self._made[name] = (a[:, None] * b).reshape(-1, a.shape[1])
+        return self._made[name]
+
+    def _centred(self, features: np.ndarray) -> np.ndarray:
+        share = (self.weights / self.size).astype(features.dtype)
+        features = features - (features @ share)[:, None]
+        return (features / np.sqrt(features**2 @ share + 1e-12)[:, None]).astype(np.float32, copy=False)
+
+    @cached_property
+    def _plain(self) -> np.ndarray:
+        return self._centred(np.array([basis.plain[self.at] for basis in self.bases]))
+
+    @cached_property
+    def _low(self) -> list[np.ndarray]:
+        return [self._centred(self._cut(basis.low)) for basis in self.bases]
+
+    def _wanted(self, smoother: Smoother, target: np.ndarray, smooth: Smooth, first: bool) -> list[tuple]:
+        """Terms worth a try. Their scores are not adjusted for the terms in the fit, so they only shortlist."""
+        pull = smoother.weights * (target - smooth.fitted)
+        pull = (pull / (np.sqrt(pull @ pull) or 1.0)).astype(np.float32)
+        wanted: list[tuple] = [
+            ("rough", j) for j in range(len(self.bases)) if smooth.freedom.get(("smooth", j), 0) > 4.5
+        ]
+        if len(self.bases) < 2:
+            return wanted
+        if first and len(self.bases) > 2:
+            # A curve of one weighted sum of the parents takes in all their interactions at once.
+            wanted.append(("link", len(self._made)))
+            self._made[wanted[-1]] = self._link(smoother, target)
+        busy = self._busiest(pull)
+        return wanted + self._products(pull, busy, 0 if first else 9) + self._surfaces(pull, busy)
+
+    def _link(self, smoother: Smoother, target: np.ndarray) -> np.ndarray:
+        at = smoother.blocks["lines"]
+        gram = smoother.gram[at[:, None], at]
+        slopes = np.linalg.solve(gram + np.eye(len(at)), smoother.products(target[None])[at, 0])
+        share = smoother.weights / smoother.weights.sum()
+        spread = np.sqrt((self.lines - (self.lines @ share)[:, None]) ** 2 @ share + 1e-20)
+        return waves(slopes / spread @ self.lines, self.weights, 10)
+
+    def _busiest(self, pull: np.ndarray) -> np.ndarray:
+        if len(self.bases) <= SCREENED:
+            return np.arange(len(self.bases))
+        scores = np.triu(_scores(self._plain, self._plain, pull), 1)
+        return np.sort(np.argsort(-np.maximum(scores.max(0), scores.max(1)))[:SCREENED])
+
+    def _products(self, pull: np.ndarray, busy: np.ndarray, least: float) -> list[tuple]:
+        plain = self._plain[busy]
+        pairs = np.array(list(combinations(range(len(busy)), 2)))
+        scores = _scores(plain, plain, pull)[*pairs.T]
+        best = np.argsort(-scores, kind="stable")[:PRODUCTS]
+        wanted: list[tuple] = [("product", *busy[pair]) for pair in pairs[best[scores[best] >= least]]]
+        if len(busy) > 2:
+            scores = _scores(plain[pairs[:, 0]] * plain[pairs[:, 1]], plain, pull)
+            scores[pairs[:, 1:] >= np.arange(len(busy))] = 0
+            for pair, third in zip(*np.unravel_index(np.argsort(-scores, None)[:SURFACES], scores.shape)):
+                wanted += [("product", *busy[pairs[pair]], busy[third])] if scores[pair, third] > 12 else []
+        return wanted
+
+    def _surfaces(self, pull: np.ndarray, busy: np.ndarray) -> list[tuple]:
+        low, sizes = np.concatenate([self._low[j] for j in busy]), np.array([len(self._low[j]) for j in busy])
+        starts, cells = np.cumsum(sizes) - sizes, np.outer(sizes, sizes)
+        totals = np.add.reduceat(np.add.reduceat(_scores(low, low, pull), starts), starts, 1)
+        excess = np.triu((totals - cells) / np.sqrt(2 * cells), 1)
+        best = zip(*np.unravel_index(np.argsort(-excess, None)[:SURFACES], excess.shape))
+        return [("surface", busy[a], busy[b]) for a, b in best if excess[a, b] > 3]
+
+
+def _scores(left: np.ndarray, right: np.ndarray, pull: np.ndarray) -> np.ndarray:
+    """The squared z-score of each product of a left and a right feature against weighted residuals."""
+    pulled = left * pull
+    return (pulled @ right.T) ** 2 / (np.square(pulled, out=pulled) @ (right * right).T + 1e-20)

@@ -1,0 +1,135 @@
+"""Weighted ridge regression that picks its own penalties and predicts each fold from the others."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+SPARSITY = 3.0  # a lone feature stays if its squared z-score passes 1 + SPARSITY
+
+
+@dataclass(frozen=True)
+class Smooth:
+    """A tuned regression: the blocks that it kept, with their penalties and degrees of freedom."""
+
+    penalties: dict[Hashable, float]
+    freedom: dict[Hashable, float]
+    fitted: np.ndarray
+    held_out: np.ndarray
+
+
+class Smoother:
+    """Named blocks of features, with their Gram matrix in each fold. Each block has one ridge penalty."""
+
+    def __init__(self, weights: np.ndarray, bounds: np.ndarray, size: float) -> None:
+        """`bounds` delimit the folds, and `size` is the number of independent rows that the weights are worth."""
+        self.weights, self.size = weights, size
+        self.folds = [slice(*pair) for pair in pairwise(bounds) if pair[1] > pair[0]]
+        self.blocks: dict[Hashable, np.ndarray] = {}  # positions of each block's features; 0 is the intercept
+        self._chunks = [np.ones((1, len(weights)))]
+        self._grams = np.array([weights[fold].sum() for fold in self.folds])[:, None, None]
+        self.gram = self._grams.sum(0)
+
+    def add(self, blocks: Mapping[Hashable, np.ndarray], each: bool = False) -> None:
+        """Centre new blocks, and scale each block (or `each` feature) to a largest variance of 1."""
+        blocks = {name: block for name, block in blocks.items() if len(block)}
+        if not blocks:
+            return
+        x = np.concatenate(list(blocks.values()), dtype=float)
+        total, old = self.gram[0, 0], len(self.gram)
+        means = x @ self.weights / total
+        x -= means[:, None]
+        self._chunks.append(x)
+        cross = np.empty((len(self.folds), len(x), old + len(x)))
+        for k, fold in enumerate(self.folds):
+            weighted = x[:, fold] * self.weights[fold]
+            cross[k] = np.hstack([weighted @ chunk[:, fold].T for chunk in self._chunks])
+        variance = np.einsum("kii->i", cross[:, :, old:]) / total
+        sizes = [len(block) for block in blocks.values()]
+        starts = np.cumsum([0, *sizes])
+        varies = variance > 1e-20 + 1e-12 * means**2
+        variance = variance if each else np.repeat(np.maximum.reduceat(variance, starts[:-1]), sizes)
+        scale = varies / np.sqrt(variance + 1e-300)
+        x *= scale[:, None]
+        cross *= scale[:, None]
+        cross[:, :, old:] *= scale
+        grams = np.empty((len(self.folds), old + len(x), old + len(x)))
+        grams[:, :old, :old], grams[:, :, old:], grams[:, old:] = self._grams, cross.transpose(0, 2, 1), cross
+        self._grams, self.gram = grams, grams.sum(0)
+        self.blocks |= {name: np.arange(old + a, old + b) for name, (a, b) in zip(blocks, pairwise(starts))}
+
+    def products(self, targets: np.ndarray) -> np.ndarray:
+        """The weighted products of every feature with each row of `targets`."""
+        weighted = (targets * self.weights).T
+        return np.concatenate([chunk @ weighted for chunk in self._chunks])
+
+    def fit(
+        self, target: np.ndarray, names: Iterable[Hashable], start: Smooth | None = None, noise: float = 0.0
+    ) -> Smooth:
+        """Regress on these blocks. `start` gives first penalties, and `noise` the variance if it is known."""
+        centre = target @ self.weights / self.gram[0, 0]
+        weighted = (target - centre) * self.weights
+        sums = np.array([np.concatenate([c[:, f] @ weighted[f] for c in self._chunks]) for f in self.folds])
+        known = start.penalties if start else {}
+        first = {name: known.get(name, self.size / 300 + 0.3) for name in names if name in self.blocks}
+        penalties, freedom = self._tune(sums.sum(0), weighted @ (target - centre), first, noise)
+        at, block = self._positions(penalties)
+        # The last system uses every row. The intercept's small ridge keeps a fold with no other rows finite.
+        ridge = np.diag(np.array([1e-9 * self.size, *penalties.values()])[block])
+        grams = self._grams[:, at[:, None], at]
+        left = grams.sum(0) + ridge - np.concatenate([grams, np.zeros_like(grams[:1])])
+        right = sums[:, at].sum(0) - np.vstack([sums[:, at], np.zeros(len(at))])
+        slopes = np.zeros((len(left), len(self.gram)))
+        slopes[:, at] = np.linalg.solve(left, right[..., None])[..., 0]
+        fitted, held_out = self._predict(slopes) + centre
+        return Smooth(penalties, freedom, fitted, held_out)
+
+    def _positions(self, names: Iterable[Hashable]) -> tuple[np.ndarray, np.ndarray]:
+        parts = [np.zeros(1, int), *(self.blocks[name] for name in names)]
+        return np.concatenate(parts), np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+
+    def _tune(
+        self, sums: np.ndarray, squares: float, first: dict[Hashable, float], noise: float
+    ) -> tuple[dict[Hashable, float], dict[Hashable, float]]:
+        """MacKay's (1992) evidence updates, tilted so that a block which only fits noise is dropped.
+
+        Such blocks would otherwise carry a little of each held-out fold into its own prediction.
+        """
+        names, penalty = list(first), np.array([0.0, *first.values()])
+        at, block = self._positions(names)
+        gram, sums, alive = self.gram[at[:, None], at], sums[at], np.ones(len(penalty), bool)
+        freedom = np.zeros(len(penalty))
+        for _ in range(10):
+            ridge = penalty[block]
+            inverse = np.linalg.inv(gram + np.diag(ridge))
+            slopes = inverse @ sums
+            used = np.maximum(np.bincount(block, 1 - ridge * inverse.diagonal(), len(penalty)), 1e-9)
+            left = max(squares - slopes @ (sums + ridge * slopes), 1e-13 * squares)
+            variance = noise or left / max(self.size - used.sum(), 0.1 * self.size)
+            length = np.bincount(block, slopes * slopes, len(penalty)) + 1e-100
+            new = np.clip(
+                variance * (used + SPARSITY * np.minimum(used, 1)) / length, 1e-10 * self.size, 1e15
+            )
+            dead = alive & (new > penalty) & (used * penalty < 0.05 * new)
+            settled = np.abs(used - freedom).max() < 0.3 and (new < 1.5 * penalty)[1:][alive[1:]].all()
+            dead[0], new[0] = False, 0.0
+            penalty, freedom, alive = new, used, alive & ~dead
+            if settled or not alive[1:].any():
+                break
+            if dead.any():
+                kept = np.flatnonzero(alive[block])
+                gram, sums, block = gram[kept[:, None], kept], sums[kept], block[kept]
+        kept = np.flatnonzero(alive[1:])
+        return {names[i]: penalty[i + 1] for i in kept}, {names[i]: freedom[i + 1] for i in kept}
+
+    def _predict(self, slopes: np.ndarray) -> np.ndarray:
+        """Each row's value under the last row of `slopes`, and under its fold's."""
+        values = np.zeros((2, len(self.weights)))
+        pairs = np.stack([np.broadcast_to(slopes[-1], slopes.shape), slopes], 1)
+        for chunk, stop in zip(self._chunks, np.cumsum([len(chunk) for chunk in self._chunks])):
+            part = pairs[:, :, stop - len(chunk) : stop]
+            if part.any():
+                for pair, fold in zip(part, self.folds):
+                    values[:, fold] += pair @ chunk[:, fold]
+        return values

@@ -1,0 +1,115 @@
+"""The rows that the estimator works on, sorted into folds."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from ikl.backends.nonlinear import columns
+from ikl.backends.rows import Rows
+from ikl.core.environments import generator
+
+FOLDS = 6
+FULL_WEIGHT = 100  # a smaller environment counts for less than its share, since its noise would swamp a fit
+BUDGET = 1 << 26  # array cells in one cache
+V = TypeVar("V")
+
+
+class Recent(Generic[V]):
+    """The most recently used values, up to a number. A pickled copy is empty."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.values: OrderedDict[Any, V] = OrderedDict()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recent, (self.size,)
+
+    def get(self, key: Any, make: Callable[[], V]) -> V:
+        """The value under `key`, made if need be."""
+        value = self.values.pop(key, None)
+        self.values[key] = value = make() if value is None else value
+        if len(self.values) > self.size:
+            self.values.popitem(last=False)
+        return value
+
+
+class Thinned(Rows):
+    """Some of the rows, held in memory. Estimates and their errors then rest on the same rows."""
+
+    def __init__(self, rows: Rows, positions: list[np.ndarray]) -> None:
+        self.layout, self.columns, self.states, self.streamed = rows.layout, rows.columns, rows.states, False
+        self.sizes = np.array([len(at) for at in positions])
+        self.groups = None if rows.groups is None else [g[at] for g, at in zip(rows.groups, positions)]
+        self._blocks = rows.take(positions)
+
+    def block(self, env: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return self._blocks[env][:, rows]
+
+
+class Table:
+    """All environments in one array of columns by rows, so that each fold is one run of rows."""
+
+    def __init__(self, rows: Thinned, seed: int) -> None:
+        layout = rows.layout
+        self.seed, self.names, self.states, self.targets = seed, rows.columns, rows.states, layout.targets
+        self.covariates = tuple(range(len(layout.variables), len(rows.columns)))
+        folds = np.concatenate(_folds(rows, seed))
+        order = np.argsort(folds, kind="stable")
+        self.fold = folds[order]
+        self.env = np.repeat(np.arange(len(rows.sizes)), rows.sizes)[order]
+        self.values = np.hstack([rows.block(e) for e in range(len(rows.sizes))], dtype=float).take(order, 1)
+        self.groups = None if rows.groups is None else np.concatenate(rows.groups).astype(int)[order]
+        self.places = np.split(np.argsort(order), np.cumsum(rows.sizes)[:-1])  # of each environment's rows
+        self.sizes, self.worth = rows.sizes, rows.effective / rows.sizes
+        self._bases: Recent[columns.Basis] = Recent(max(2 * BUDGET // (48 * len(order)), 8))
+        self._responses: Recent[columns.Response] = Recent(max(BUDGET // (16 * len(order)), 8))
+
+    def basis(self, column: int) -> columns.Basis:
+        """A column as a parent."""
+        if self.states[column] is None:
+            return self._bases.get(column, lambda: columns.measured_basis(self.values[column], self.env))
+        return self._bases.get(column, lambda: columns.state_basis(self._ranks(column)))
+
+    def response(self, node: int) -> columns.Response:
+        """A variable as a child."""
+        return self._responses.get(node, lambda: self._response(node))
+
+    def _response(self, node: int) -> columns.Response:
+        x = self.values[node]
+        fixed = np.zeros(len(self.sizes), bool)
+        for e in np.flatnonzero(self.targets[node]):
+            fixed[e] = np.ptp(x[self.places[e]]) == 0
+        if self.states[node] is None:
+            return columns.measured_response(x, self.env, fixed, generator(self.seed, self.names[node]))
+        return columns.Response(self._ranks(node), np.zeros(len(x), bool), [], np.zeros(len(x)), fixed)
+
+    def _ranks(self, column: int) -> np.ndarray:
+        """Codes in the order of the states if those are numbers, and else of their frequency."""
+        states, codes = self.states[column] or (), self.values[column].astype(int)
+        seen, first, codes, counts = np.unique(codes, True, True, True)
+        if all(isinstance(state, Real) and not isinstance(state, bool) for state in states):
+            return np.argsort(np.argsort(np.array(states)[seen]))[codes]
+        return np.argsort(np.lexsort([first, -counts]))[codes]
+
+    def weights(self, used: np.ndarray) -> np.ndarray:
+        """Row weights for the equal mixture of the `used` environments."""
+        return (used / np.maximum(self.sizes, FULL_WEIGHT))[self.env]
+
+
+def _folds(rows: Rows, seed: int) -> list[np.ndarray]:
+    """Each row's fold. A group stays whole, unless it is all that an environment has."""
+    streams = [generator(seed, "folds", name) for name in rows.layout.environments]
+    folds = [rng.permutation(n) % FOLDS for rng, n in zip(streams, rows.sizes)]
+    if rows.groups is None:
+        return folds
+    seen = np.unique(np.concatenate(rows.groups))
+    shuffled = generator(seed, "groups").permutation(len(seen))
+    for e, groups in enumerate(rows.groups):
+        ranks = shuffled[np.searchsorted(seen, groups)]
+        # The second choice is for an environment whose groups all fell into one fold.
+        choices = ranks % FOLDS, np.unique(ranks, return_inverse=True)[1] % FOLDS
+        folds[e] = next((choice for choice in choices if np.ptp(choice)), folds[e])
+    return folds

@@ -1,0 +1,143 @@
+"""Nonlinear worlds with known densities, and their IKL by Monte Carlo."""
+
+from dataclasses import dataclass, field
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp, ndtri
+
+from ikl.core.environments import Environments
+from ikl.core.graph import Graph
+
+KINDS = ("relu", "additive", "products", "exp")
+CURVES = (lambda x: 2 * np.tanh(x), lambda x: 1.5 * np.sin(1.5 * x), lambda x: 0.5 * x * x)
+
+
+@dataclass
+class World:
+    """x_i = mean + scale · N(0, 1) + shift, where `mechanisms[i]` maps the parents' values to (mean, scale).
+
+    Nodes are numbered in causal order, and `shifts` has a row per environment.
+    """
+
+    parents: list
+    mechanisms: list
+    shifts: np.ndarray
+    exp: bool = False
+    cache: dict = field(default_factory=dict)
+
+    def graph(self, parents=None):
+        return Graph.from_parents(
+            {f"x{i}": [f"x{p}" for p in ps] for i, ps in enumerate(parents or self.parents)}
+        )
+
+    def draw(self, env, n, rng):
+        x = []
+        for i, parents in enumerate(self.parents):
+            mean, scale = self.mechanisms[i](*(x[p] for p in parents))
+            x.append(mean + self.shifts[env, i] + scale * rng.standard_normal(n))
+        return np.array(x)
+
+    def environments(self, n, seed, make=Environments):
+        rng, names = np.random.default_rng(seed), [f"x{i}" for i in range(len(self.parents))]
+        blocks = {f"e{e}": self.draw(e, n, rng).T for e in range(len(self.shifts))}
+        tables = {e: pd.DataFrame(np.exp(x) if self.exp else x, columns=names) for e, x in blocks.items()}
+        return make(tables, {e: [names[i] for i in np.flatnonzero(s)] for e, s in zip(tables, self.shifts)})
+
+    def _marginal(self, nodes, rows=2000, particles=256):
+        """log p_e(x_nodes) for each e, on fixed rows from each environment, by likelihood weighting."""
+        if nodes in self.cache:
+            return self.cache[nodes]
+        count = len(self.shifts)
+        x = np.hstack([self.draw(e, rows, np.random.default_rng([99, e])) for e in range(count)])
+        needed = set(nodes)
+        for i in reversed(range(len(self.parents))):
+            needed |= set(self.parents[i]) if i in needed else set()
+        strata = ndtri((np.arange(particles) + 0.5) / particles).astype(np.float32)
+        result = np.zeros((count, x.shape[1]))
+        for e, shifts in enumerate(self.shifts.astype(np.float32)):
+            rng, values, total = np.random.default_rng(7), {}, np.zeros((x.shape[1], 1), np.float32)
+            for i in sorted(needed):
+                mean, scale = self.mechanisms[i](*(values[p] for p in self.parents[i]))
+                if i in nodes:
+                    values[i] = x[i, :, None].astype(np.float32)
+                    z = (values[i] - mean - shifts[i]) / scale
+                    total = total - z * z / 2 - np.log(scale * 2.5066283, dtype=np.float32)
+                else:
+                    values[i] = mean + shifts[i] + scale * rng.permutation(strata)
+            top = total.max(1, keepdims=True)
+            result[e] = top[:, 0] + np.log(np.exp(np.maximum(total - top, -50)).mean(1))
+        return self.cache.setdefault(nodes, result.reshape(count, count, rows))
+
+    def loss(self, node, parents):
+        """A family's share of the pooled IKL, before the joint entropy is taken off."""
+        joint, given = self._marginal(frozenset([node, *parents])), self._marginal(frozenset(parents))
+        alone = self.shifts[:, node] == 0
+        shared = logsumexp(joint[alone], 0) - logsumexp(given[alone], 0)
+        return -np.where(alone[:, None], shared, np.einsum("eer->er", joint - given)).mean()
+
+    def ikl(self, parents):
+        pairs = enumerate(zip(parents, self.parents))
+        return sum(self.loss(i, new) - self.loss(i, old) for i, (new, old) in pairs if set(new) != set(old))
+
+    def neighbours(self):
+        """Graphs one edit away, as (kind, parents): deletions, identifiable reversals, and those with IKL 0."""
+        for i, j in combinations(range(len(self.parents)), 2):
+            edited = [list(parents) for parents in self.parents]
+            if i not in edited[j]:
+                edited[j].append(i)
+                yield "zero", edited
+                continue
+            edited[j].remove(i)
+            yield "deletion", [list(parents) for parents in edited]
+            covered = set(edited[j]) == set(edited[i])
+            cut = ((self.shifts[:, i] != 0) != (self.shifts[:, j] != 0)).any()
+            if not any(self._reaches(i, p) for p in edited[j]):
+                edited[i].append(j)
+                yield "zero" if covered and not cut else "reversal", edited
+
+    def _reaches(self, start, node):
+        return node == start or any(self._reaches(start, p) for p in self.parents[node])
+
+
+def world(kind, seed, nodes=5, targets=3, most=2, shift=None):
+    """A random world with an observational environment and `targets` that each shift one node."""
+    rng = np.random.default_rng([seed, KINDS.index(kind)])
+    shifts = np.zeros((targets + 1, nodes))
+    shifts[np.arange(1, targets + 1), rng.permutation(nodes)[:targets]] = shift or (
+        5 if kind == "relu" else 2
+    )
+    if kind == "relu":
+        chain = [lambda: (0.0, 1.0)] + [lambda x: (np.maximum(x, 0), 1.0)] * (nodes - 1)
+        return World([[]] + [[i] for i in range(nodes - 1)], chain, shifts)
+    counts = [min(i, rng.integers(max(most // 2, 1), most + 1)) for i in range(nodes)]
+    made = World(
+        [sorted(rng.permutation(i)[:k].tolist()) for i, k in enumerate(counts)], [], shifts, kind == "exp"
+    )
+    pilot = []
+    for parents in made.parents:
+        values = [pilot[p] for p in parents]
+        made.mechanisms.append(_mechanism(kind, values, rng) if parents else lambda: (0.0, 1.0))
+        mean, scale = made.mechanisms[-1](*values)
+        pilot.append(mean + scale * rng.standard_normal(2000))
+    return made
+
+
+def _mechanism(kind, pilot, rng):
+    """Parents enter standardised by a pilot sample, so that deep nodes stay in range."""
+    k = len(pilot)
+    weights = (rng.choice([-1, 1], k) * rng.uniform(0.7, 1.3, k) * min(1, (3 / k) ** 0.5)).tolist()
+    curves, noise = rng.integers(len(CURVES), size=k), float(rng.uniform(0.5, 1))
+    centres, spreads = [float(x.mean()) for x in pilot], [float(x.std()) for x in pilot]
+
+    def mechanism(*values):
+        x = [(v - c) / s for v, c, s in zip(values, centres, spreads)]
+        if kind == "additive":
+            return sum(w * CURVES[c](v) for w, c, v in zip(weights, curves, x)), noise
+        if kind == "exp":
+            return sum(w * v for w, v in zip(weights, x)), noise
+        mean = weights[0] * x[0] if k == 1 else sum(w * a * b for w, a, b in zip(weights, x, x[1:]))
+        return mean, 0.3 + 0.5 * noise * np.abs(x[0])
+
+    return mechanism
