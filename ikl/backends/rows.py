@@ -152,6 +152,12 @@ class Rows:
             return streams.scan(self._tables(), partial(_summarised, self._encoder, summarise), merge)
         return [summarise(env, self.block(env)) for env in range(len(self.sizes))]
 
+    def total(self, summarise: Callable[[int, np.ndarray], Any]) -> Any:
+        """One pass over all rows: the sum of `summarise(env, block)` over the blocks of all environments."""
+        if self.streamed:
+            return streams.total(self._tables(), partial(_summarised, self._encoder, summarise))
+        return sum(summarise(env, self.block(env)) for env in range(len(self.sizes)))
+
     def positions(self, total: int, least: int = 32) -> list[np.ndarray]:
         """About `total` sorted row positions, spread evenly over the environments; all if there are fewer."""
         caps = np.arange(least, max(total, least) + 1)

@@ -88,8 +88,10 @@ def checked(name: Name, table: pd.DataFrame) -> pd.DataFrame:
     return table if seen.all() else table.loc[:, seen]
 
 
-def unobserved_note(columns: Iterable[Name], environments: Iterable[Name]) -> str:
-    """The note on columns that are left out of some environments."""
-    return (
-        f"Column {listing(columns)} has no values in environment {listing(environments)}: not observed there."
-    )
+def unobserved_notes(columns: Iterable[tuple[Name, pd.Index, pd.Index]]) -> list[str]:
+    """Notes on empty columns, from each environment's name, the columns it was given and those it has."""
+    empty: dict[tuple[Name, ...], list[Name]] = {}
+    for name, given, kept in columns:
+        if len(kept) < len(given):
+            empty.setdefault(tuple(given[~given.isin(kept)]), []).append(name)
+    return [f"Column {listing(c)} is empty, so not observed, in {listing(e)}." for c, e in empty.items()]

@@ -82,13 +82,14 @@ class Environments(Result):
     def _checked(self, sources: Mapping[Name, Source]) -> Mapping[Name, Source]:
         if isinstance(sources, Stack) and min(sources.sizes.values()) > 1 and columns.whole(sources.table):
             return sources
-        aligned = _aligned(sources)
-        empty: dict[tuple[Name, ...], list[Name]] = {}
-        for name, source in sources.items():
-            if isinstance(source, pd.DataFrame) and source.shape[1] > len(_columns(aligned[name])):
-                empty.setdefault(tuple(source.columns[source.isna().all()]), []).append(name)
-        self.notes += tuple(columns.unobserved_note(*pair) for pair in empty.items())
-        return aligned
+        given = {name: source for name, source in sources.items() if isinstance(source, pd.DataFrame)}
+        # Statistics are cached, so later edits to the user's table must not reach ours.
+        deep = int(pd.__version__.split(".")[0]) < 3
+        tables = {name: columns.checked(name, table).copy(deep) for name, table in given.items()}
+        self.notes += tuple(
+            columns.unobserved_notes((e, t.columns, tables[e].columns) for e, t in given.items())
+        )
+        return _aligned({**sources, **tables})
 
     def _categories(
         self, parts: list[Source], choice: Iterable[Name] | bool | None, measured: set[Name], known: Names
@@ -252,13 +253,10 @@ def _grouped(sources: Mapping[Name, Source]) -> Mapping[Name, Source]:
 
 
 def _aligned(sources: Mapping[Name, Source]) -> dict[Name, Source]:
-    """Checked sources, with each variable spelled as in the first source that has it."""
+    """The sources, with each variable spelled as in the first source that has it."""
     aligned: dict[Name, Source] = {}
     spelled: dict[Name, None] = {}
     for name, source in sources.items():
-        if isinstance(source, pd.DataFrame):
-            # Statistics are cached, so later edits to the user's table must not reach ours.
-            source = columns.checked(name, source).copy(deep=int(pd.__version__.split(".")[0]) < 3)
         here = _columns(source)
         if new := [column for column in here if column not in spelled]:
             others = Names(spelled.keys() - set(here))

@@ -142,11 +142,23 @@ Table = pd.DataFrame | Streamed
 
 
 def scan(tables: Sequence[Table], visit: Callable[[int, pd.DataFrame, int], Any], merge: Merge) -> list[Any]:
-    """`visit(table's position, rows, their offset)` over all rows, merged per table. Each stream is read once."""
-    found: dict[int, Any] = {}
+    """`visit(table's position, rows, their offset)` over all rows in one pass, merged per table."""
+    found = _scan(tables, visit, merge, apart=True)
+    return [found[i] for i in range(len(tables))]
+
+
+def total(tables: Sequence[Table], visit: Callable[[int, pd.DataFrame, int], Any]) -> Any:
+    """The sum of `visit` over all rows of all tables, with only the running sum in memory."""
+    return _scan(tables, visit, operator.add, apart=False)[0]
+
+
+def _scan(tables: Sequence[Table], visit: Callable[..., Any], merge: Merge, apart: bool) -> dict[int, Any]:
+    here = ((i * apart, visit(i, t, 0)) for i, t in enumerate(tables) if not isinstance(t, Streamed))
+    found = _gathered({}, here, merge)
     for stream, members in _by_stream(tables).items():
-        found |= stream.fold(partial(_visit_members, members, visit), merge, per_environment=256)
-    return [found[i] if isinstance(table, Streamed) else visit(i, table, 0) for i, table in enumerate(tables)]
+        more = stream.fold(partial(_visit_members, members, visit, apart), merge, per_environment=256)
+        _gathered(found, more.items(), merge)
+    return found
 
 
 def _by_stream(tables: Iterable[Table]) -> dict[Stream, dict[int, Name]]:
@@ -158,9 +170,13 @@ def _by_stream(tables: Iterable[Table]) -> dict[Stream, dict[int, Name]]:
 
 
 def _visit_members(
-    members: Mapping[int, Name], visit: Callable[..., Any], stack: Stack, before: Mapping[Name, int]
+    members: Mapping[int, Name],
+    visit: Callable[..., Any],
+    apart: bool,
+    stack: Stack,
+    before: Mapping[Name, int],
 ) -> Iterator[tuple[int, Any]]:
-    return ((i, visit(i, stack[name], before[name])) for i, name in members.items() if name in stack)
+    return ((i * apart, visit(i, stack[name], before[name])) for i, name in members.items() if name in stack)
 
 
 def within(positions: np.ndarray, start: int, size: int) -> np.ndarray:
@@ -211,9 +227,9 @@ def distinct(
         wanted = np.array([name in members for name in stack], bool)
         return values(stack.table if wanted.all() else stack.table[wanted[stack.codes()]])
 
-    total: dict[Name, set[Any]] = {name: set() for name in names}
+    seen: dict[Name, set[Any]] = {name: set() for name in names}
     for stream, members in _by_stream(tables).items() if names else ():
-        _gathered(total, stream.fold(partial(visit, set(members.values())), merge).items(), merge)
+        _gathered(seen, stream.fold(partial(visit, set(members.values())), merge).items(), merge)
     for table in tables:
-        _gathered(total, () if isinstance(table, Streamed) else values(table), merge)
-    return total
+        _gathered(seen, () if isinstance(table, Streamed) else values(table), merge)
+    return seen

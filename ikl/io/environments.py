@@ -15,7 +15,7 @@ from ikl.core.names import Name, as_names
 from ikl.core.streams import Streamed
 from ikl.io import models
 from ikl.io.sheets import suffix
-from ikl.io.tables.loading import Loader, separate
+from ikl.io.tables.loading import labelled, separate
 from ikl.io.tables.opening import as_source
 from ikl.io.tables.options import Options
 from ikl.io.targets import read_rename, read_targets
@@ -83,7 +83,7 @@ class Environments(environments.Environments):
         if targets is not None and not (isinstance(targets, str) and targets == "positions"):
             targets = read_targets(targets)
         new = cls.__new__(cls)
-        environments.Environments.__init__(new, **Loader(source, settings).environments(targets))
+        environments.Environments.__init__(new, **labelled(source, settings, targets))
         return new
 
     @classmethod

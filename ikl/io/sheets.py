@@ -17,6 +17,7 @@ from ikl.core.errors import IKLError
 FilePath = str | PathLike[str]
 MAX_BYTES = 64 << 20  # of a file that is read as text in one piece; data tables are not
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+TABLES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".h5ad", ".parquet", ".pq", *WORKBOOKS)
 NUMBER = r"[+-]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?|inf|infinity)"
 
 

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,14 @@ import pandas as pd
 from ikl.core.errors import IKLError
 from ikl.core.names import Name, Names, canonical, key, listing
 from ikl.core.text import count
-from ikl.io.sheets import number, stem, tidy
+from ikl.io.sheets import TABLES, number, stem, suffix, tidy
+from ikl.io.tables.options import TABLE_NAME, Options
 
 CONTROLS = ("ctrl", "control", "non-targeting", "obs", "observational")
 SWITCH = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 Label = tuple[Any, ...]  # a row's value in each label column; None where it is missing
 Targets = tuple[Name, ...]
+Found = dict[Name, tuple[Any, Targets]]  # by label: what its other spellings share, and its targets
 
 
 def row_labels(table: pd.DataFrame, columns: list[Name]) -> tuple[np.ndarray, list[Label]]:
@@ -27,7 +28,9 @@ def row_labels(table: pd.DataFrame, columns: list[Name]) -> tuple[np.ndarray, li
     for column in columns:
         here, seen = pd.factorize(table[column])
         values = [None, *map(_plain, seen.tolist())]
-        codes, pairs = pd.factorize(codes * len(values) + here + 1)
+        codes, pairs = codes * len(values) + here + 1, np.arange(len(values))
+        if len(labels) > 1:
+            codes, pairs = pd.factorize(codes)
         labels = [(*labels[pair // len(values)], values[pair % len(values)]) for pair in pairs.tolist()]
     return codes, labels
 
@@ -44,7 +47,7 @@ def count_labels(table: pd.DataFrame, columns: list[Name]) -> Counter[Label]:
     counts: Counter[Label] = Counter()
     for label, rows in zip(labels, np.bincount(codes).tolist()):
         counts[label] += rows
-    return counts
+    return +counts
 
 
 def label_targets(label: Name, variables: Names, controls: Collection[Name]) -> tuple[Name, ...]:
@@ -60,9 +63,9 @@ def label_targets(label: Name, variables: Names, controls: Collection[Name]) -> 
             return []
         if text in variables or not marks:
             return [variables.find(text, "Target") if text in variables else text]
-        pieces, found = [piece.strip() for piece in re.split(marks[0], str(text))][:64], []
-        while pieces:  # a name may hold an underscore itself, so take the longest run of pieces that is known
-            runs = ("_".join(pieces[:n]) for n in range(len(pieces), 1, -1) if len(marks) == 1)
+        pieces, found = [piece.strip() for piece in re.split(marks[0], str(text))], []
+        while pieces:  # a name may hold an underscore itself, so take the longest run that is known
+            runs = ("_".join(pieces[:n]) for n in range(min(len(pieces), 8), 1, -1) if len(marks) == 1)
             run = next((run for run in runs if run in variables or run in controls), pieces[0])
             found += parts(run, marks[1:])
             pieces = pieces[run.count("_") + 1 if len(marks) == 1 else 1 :]
@@ -71,27 +74,20 @@ def label_targets(label: Name, variables: Names, controls: Collection[Name]) -> 
     return canonical(set(parts(label, ["[+,;]", "_"])))
 
 
-@dataclass
-class Assignment:
-    """Which environment each label belongs to, and what was set aside."""
-
-    environment: dict[Label, Name] = field(default_factory=dict)
-    targets: dict[Name, Targets] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-
-
-@dataclass
 class Labeller:
-    """Gives labels their environments. `columns` are all that the data have, and `scored` those that count."""
+    """Gives labels their environments. `columns` are all that the data have, and `kept` those that are read."""
 
-    env: list[Name]
-    columns: list[Name]
-    scored: Collection[Name]
-    control: Collection[Name] | None
-    drop_missing: bool
-    result: Assignment = field(default_factory=Assignment)
+    def __init__(
+        self, env: list[Name], columns: list[Name], kept: Collection[Name], options: Options
+    ) -> None:
+        self.env, self.columns, self.kept, self.options = env, Names(columns), kept, options
+        self.positions = {"0": (), **{str(i): (column,) for i, column in enumerate(columns, 1)}}
+        self.switches = False  # whether several columns each say if one treatment is on
+        self.environment: dict[Label, Name] = {}
+        self.targets: dict[Name, Targets] = {}
+        self.notes: list[str] = []
 
-    def assign(self, counts: Counter[Label], targets: Mapping[Name, Targets] | str | None) -> Assignment:
+    def assign(self, counts: Counter[Label], targets: Mapping[Name, Targets] | str | None) -> None:
         """`targets` is a mapping, "positions" where a label is its target's column number, or None."""
         names = self._names(counts, targets)
         sizes: Counter[Name] = Counter()
@@ -102,30 +98,27 @@ class Labeller:
         else:
             found = self._from_positions(list(sizes)) if targets else self._from_labels(list(sizes))
         merged = self._merged(found, sizes, set_aside_singles=targets is None)
-        self.result.environment = {label: merged[name] for label, name in names.items() if name in merged}
-        return self.result
+        self.environment = {label: merged[name] for label, name in names.items() if name in merged}
 
     def _names(self, counts: Counter[Label], targets: Any) -> dict[Label, Name]:
         """One name per label. Switches, such as a 0/1 column per reagent, are named by those that are on."""
-        blank = "" in (self.control or ()) or (isinstance(targets, Mapping) and "" in targets)
-        blank |= self.control is None and [key(column) for column in self.env] == ["guide_ids"]
+        blank = "" in (self.options.control or ()) or (isinstance(targets, Mapping) and "" in targets)
+        blank |= self.options.control is None and [key(column) for column in self.env] == ["guide_ids"]
         whole = [label for label in counts if None not in label and (blank or "" not in label)]
         if lost := counts.total() - sum(counts[label] for label in whole):
-            if not self.drop_missing:
+            if self.options.missing != "drop":
                 raise IKLError(
                     f"The label in column {listing(self.env)} is missing in {count(lost, 'row')}. Fill it in, or "
                     'pass missing="drop" to leave those rows out. If empty text marks the control, pass control="".'
                 )
-            self.result.notes.append(f"Left out {count(lost, 'row')} with no label.")
+            self.notes.append(f"Left out {count(lost, 'row')} with no label.")
         self.switches = len(self.env) > 1 and all(key(value) in SWITCH for label in whole for value in label)
         if self.switches:
             on = {label: [c for c, v in zip(self.env, label) if SWITCH[key(v)]] for label in whole}
             return {label: "+".join(map(str, canonical(on[label]))) or "control" for label in whole}
         return {label: label[0] if len(label) == 1 else "/".join(map(str, label)) for label in whole}
 
-    def _from_mapping(
-        self, names: list[Name], targets: Mapping[Name, Targets]
-    ) -> dict[Name, tuple[Any, Targets]]:
+    def _from_mapping(self, names: list[Name], targets: Mapping[Name, Targets]) -> Found:
         known = Names(targets, "the targets")
         aliases = {alias: entry for entry in targets for alias in self._aliases(entry)}
         entries: dict[Name, list[Name]] = {}
@@ -154,8 +147,7 @@ class Labeller:
             raise IKLError(
                 f"The targets' environment {listing(spare)} is not in the data, which have {listing(names)}."
             )
-        columns = Names(self.columns)
-        nodes = {entry: self._listed(listed, columns) for entry, listed in targets.items()}
+        nodes = {entry: self._listed(listed, self.columns) for entry, listed in targets.items()}
         return {
             name: (
                 name if self.switches else listed[0],
@@ -165,12 +157,15 @@ class Labeller:
         }
 
     def _aliases(self, name: Name) -> list[Any]:
-        """Other ways to write a label: 0.50 for 0.5, switches in any order, a file with its extension."""
+        """Other ways to write a label: 0.50 for 0.5, switches in any order, a file's full name."""
         if self.switches:
             return [frozenset(map(key, str(name).split("+")))]
         if (value := number(str(name))) is not None:
             return [value]
-        return [key(name), key(stem(str(name) or "_"))] if self.env == ["(table)"] else []
+        if self.env != [TABLE_NAME]:
+            return []
+        bare = stem(str(name)) if suffix(str(name)) in TABLES else name
+        return [key(bare), re.sub(r"^\d+\. ", "", key(bare))]
 
     def _listed(self, listed: Targets, columns: Names) -> list[Name]:
         """An entry's targets. A cell may list several, and R writes NA for none."""
@@ -182,47 +177,40 @@ class Labeller:
             found += [columns.find(part, "Target") for part in parts or [target]]
         return found
 
-    def _from_positions(self, names: list[Name]) -> dict[Name, tuple[Any, Targets]]:
-        columns = {str(i): (column,) for i, column in enumerate(self.columns, 1)} | {"0": ()}
-        if bad := [name for name in names if key(name) not in columns]:
-            raise IKLError(f"The label {listing(bad)} is no column number from 0 to {len(self.columns)}.")
-        return {name: (name, columns[key(name)]) for name in names}
+    def _from_positions(self, names: list[Name]) -> Found:
+        if bad := [name for name in names if key(name) not in self.positions]:
+            raise IKLError(f"The label {listing(bad)} is no column number up to {len(self.positions) - 1}.")
+        return {name: (name, self.positions[key(name)]) for name in names}
 
-    def _from_labels(self, names: list[Name]) -> dict[Name, tuple[Any, Targets]]:
-        columns = Names(self.columns)
-        if self.control is not None:
-            labels = Names(names, "the labels")
-            controls = [labels.find(c, "The control") if c in labels else c for c in self.control]
-            if not any(c in re.split("[+,;_]", str(name)) or c == name for c in controls for name in names):
-                labels.find(controls[0] if controls else "", "The control")
-        else:  # CTRL is a gene, so another case counts only if no label has the usual one
-            usual = [name for name in names if name in CONTROLS]
-            controls = [
-                *CONTROLS,
-                *(n for n in names if not usual and key(n) in CONTROLS and n not in columns),
-            ]
-        found = {name: label_targets(name, columns, controls) for name in names}
-        if any(found.values()) and not any(t in columns for targets in found.values() for t in targets):
-            hint = 'targets="positions" if a label is its target\'s column number'
-            hint = (
-                hint
-                if all(str(name).isdigit() for name in names)
-                else "gene_names= if genes go by identifiers"
-            )
+    def _controls(self, names: list[Name]) -> list[Name]:
+        if self.options.control is None:
+            if any(name in CONTROLS for name in names):
+                return list(CONTROLS)
+            # CTRL is also a gene, so another case counts only where no label has the usual one.
+            return [*CONTROLS, *(n for n in names if key(n) in CONTROLS and n not in self.columns)]
+        whole = Names(names)
+        tokens = [t for name in names for t in re.split("[+,;_]", str(name)) if t not in whole]
+        known = Names([*names, *tokens], "the labels")
+        return [known.find(control, "The control") for control in self.options.control]
+
+    def _from_labels(self, names: list[Name]) -> Found:
+        controls = self._controls(names)
+        found = {name: label_targets(name, self.columns, controls) for name in names}
+        named = [target for targets in found.values() for target in targets]
+        if named and self.options.gene_names is None and not any(t in self.columns for t in named):
+            hint = "gene_names= if an AnnData's genes go by identifiers"
+            if all(str(name).isdigit() for name in names):
+                hint = 'targets="positions" if a label is its target\'s column number'
             raise IKLError(
                 f"No label in column {listing(self.env)} names a measured variable: {listing(canonical(names))}. "
                 f"Pass targets= to say what each environment intervenes on, or {hint}."
             )
-        plain = [name for name in names if not found[name]]
-        told = (
-            f"{listing(plain)} is observational" if plain else "none is the control, which control= can name"
-        )
-        self.result.notes.append(f"The labels name the targets, and {told}.")
+        plain = canonical(name for name in names if not found[name])
+        told = f"{listing(plain)} is observational" if plain else "none is a control, which control= can name"
+        self.notes.append(f"The labels name the targets, and {told}.")
         return {name: (targets, targets) for name, targets in found.items()}
 
-    def _merged(
-        self, found: Mapping[Name, tuple[Any, Targets]], sizes: Counter[Name], set_aside_singles: bool
-    ) -> dict[Name, Name]:
+    def _merged(self, found: Found, sizes: Counter[Name], set_aside_singles: bool) -> dict[Name, Name]:
         """Each name's environment. Names with the same first item in `found` are spellings of one."""
         spellings: dict[Any, list[Name]] = {}
         for name, (identity, _) in found.items():
@@ -230,13 +218,13 @@ class Labeller:
         merged, unmeasured, singles = {}, [], []
         for names in spellings.values():
             name = canonical(names)[0]
-            if not all(target in self.scored for target in found[name][1]):
+            if not all(target in self.kept for target in found[name][1]):
                 unmeasured += names
             elif set_aside_singles and sum(sizes[other] for other in names) < 2:
                 singles += names
             else:
                 merged.update(dict.fromkeys(names, name))
-                self.result.targets[name] = found[name][1]
+                self.targets[name] = found[name][1]
         joined = [name for name in merged if merged[name] != name]
         for names, why in (
             (unmeasured, "Set aside {} with a target that is not among the variables"),
@@ -245,9 +233,7 @@ class Labeller:
         ):
             if names:
                 what = count(len(names), "environment")
-                self.result.notes.append(f"{why.format(what)}: {listing(canonical(names), 200)}.")
+                self.notes.append(f"{why.format(what)}: {listing(canonical(names), 200)}.")
         if not merged:
-            raise IKLError(
-                "No environment is left. " + (" ".join(self.result.notes) or "The data have no rows.")
-            )
+            raise IKLError("No environment is left. " + (" ".join(self.notes) or "The data have no rows."))
         return merged

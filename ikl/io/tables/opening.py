@@ -1,5 +1,6 @@
 """Finding the source for whatever users pass: an object, a file, a folder or a workbook of sheets."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
@@ -10,16 +11,14 @@ import numpy as np
 import pandas as pd
 
 from ikl.core.errors import IKLError
-from ikl.core.names import Name, Names, canonical, listing
+from ikl.core.names import Name, Names, listing
 from ikl.io import sheets
 from ikl.io.tables.annotated import annotated
-from ikl.io.tables.delimited import ROW_NAMES, Delimited, sheet
-from ikl.io.tables.options import Options
+from ikl.io.tables.delimited import Delimited, sheet
+from ikl.io.tables.options import TABLE_NAME, Options
 from ikl.io.tables.source import Dask, Frame, Parquet, Source
 
-TABLE_NAME = "(table)"  # the column that says which file or sheet a row is from
 PARQUET = (".parquet", ".pq")
-TABLES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".h5ad", *PARQUET, *sheets.WORKBOOKS)
 FOREIGN = (".rds", ".rdata", ".rda", ".pkl", ".pickle", ".npy", ".npz", ".mat", ".h5", ".zip", ".feather")
 
 
@@ -57,11 +56,11 @@ def _path(path: Path, options: Options, skip: Collection[Path]) -> Source:
     files = [
         file
         for file in sorted(_listed(path))
-        if sheets.suffix(file) in TABLES and file.resolve() not in others
+        if sheets.suffix(file) in sheets.TABLES and file.resolve() not in others
         if not file.name.lower().startswith((".", "~$", "_", "readme", "license"))
     ]
     if not files:
-        raise IKLError(f"The folder {str(path)!r} holds no table. Tables end in {', '.join(TABLES)}.")
+        raise IKLError(f"The folder {str(path)!r} holds no table. Tables end in {', '.join(sheets.TABLES)}.")
     parts = [(file, _file(file, options, single=True)) for file in files]
     partitions = [dict(unquote(p).split("=", 1) for p in file.relative_to(path).parts[:-1]) for file in files]
     if options.env or any(partitions):
@@ -110,10 +109,8 @@ class Joined(Source):
         self.parts = []
         spelled: dict[Name, None] = {}
         for source, constants in parts:
-            if len(set(source.columns)) < len(source.columns):
-                raise IKLError(
-                    f"A table has the same column twice, among {listing(canonical(source.columns))}."
-                )
+            if twice := [column for column, uses in Counter(source.columns).items() if uses > 1]:
+                raise IKLError(f"A table has more than one column named {listing(twice)}. Rename one.")
             others = Names(spelled.keys() - set(source.columns))
             same = others.match([c for c in source.columns if c not in spelled and c in others], "Column")
             names = {same.get(column, column): column for column in source.columns}
@@ -124,14 +121,13 @@ class Joined(Source):
         self.comma = all(source.comma for source in sources)
         self.measured = list(dict.fromkeys(column for source in sources for column in source.measured))
         self.notes = [note for source in sources for note in source.notes]
+        uses = Counter(column for _, names, _ in self.parts for column in names)
         for _, names, constants in self.parts:
-            if not any(all(c in other for _, other, _ in self.parts) for c in names if c != ROW_NAMES):
-                kinds = listing(dict.fromkeys(str(c.get(TABLE_NAME, list(n)[:3])) for _, n, c in self.parts))
-                if not any(set(names) & set(other) for _, other, _ in self.parts if other is not names):
-                    raise IKLError(
-                        f"Table {constants.get(TABLE_NAME, '')!r} shares no column with the others of {kinds}. "
-                        "Keep only the environments' tables together."
-                    )
+            if len(parts) > 1 and all(uses[column] == 1 for column in names):
+                raise IKLError(
+                    f"The table {constants.get(TABLE_NAME, '')!r}, with the columns {listing(names, 4)}, shares "
+                    "none with the others. Keep only the environments' tables together."
+                )
 
     def _each(self, columns: list[Name], rows: int | None) -> Iterator[Iterator[pd.DataFrame]]:
         return (_completed(*part, columns, rows) for part in self.parts)

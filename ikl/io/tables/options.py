@@ -8,6 +8,7 @@ from typing import Any
 from ikl.core.errors import IKLError
 from ikl.core.names import Name, Names, key
 
+TABLE_NAME = "(table)"  # the column that says which file or sheet a row is from
 USUAL_LABELS = ("environment", "env", "condition", "perturbation", "guide_ids")
 CHOICES = {"transform": (None, "log", "log1p"), "missing": ("error", "drop"), "stream": (None, True, False)}
 
@@ -38,6 +39,11 @@ class Options:
     def group(self) -> tuple[Name, ...]:
         """The group column, if there is one."""
         return () if self.groups is None else (self.groups,)
+
+    @property
+    def plain(self) -> bool:
+        """Whether a table of finite numbers passes through as it is."""
+        return self.transform is None and self.missing == "error" and not self.stream
 
     @cached_property
     def _label_keys(self) -> set[str]:
