@@ -134,7 +134,8 @@ def test_past_the_budget_it_refuses():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_sketch_is_close_and_ignores_every_order(seed):
+def test_the_sketch_is_close_and_ignores_every_order(seed, monkeypatch):
+    monkeypatch.setattr(exact, "SMALL", 0)
     envs, states, rng = world(seed)
     backend = ExactCategorical(envs)
     graphs = [ikl.Graph.from_parents(brute.random_parents(states, rng)) for _ in range(5)]

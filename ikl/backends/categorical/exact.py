@@ -18,6 +18,7 @@ from ikl.core.errors import IKLError
 from ikl.core.model import Model
 
 CACHE = 1 << 25  # cells of remembered marginals: 256 MB
+SMALL = 1 << 12  # configurations of all variables up to which no family is slow
 TINY = np.finfo(float).tiny
 
 
@@ -34,6 +35,7 @@ class ExactCategorical(Backend):
     """
 
     name = "categorical"
+    draws = 128
 
     def __init__(self, envs: Environments) -> None:
         self.layout = Layout(envs)
@@ -206,6 +208,8 @@ class ExactCategorical(Backend):
 
     def sketch(self, families: Sequence[Family]) -> np.ndarray | None:
         """Each node's exact loss with no parents, less what a sample says that the parents save."""
+        if math.prod(map(len, self._axes.states)) <= SMALL:
+            return None
         exact = [f if self._screens(f) else (f[0], ()) for f in families]
         savings = [0.0 if f == g else self._sketch.information(f) for f, g in zip(families, exact)]
         return self.losses(exact, "pooled") - savings

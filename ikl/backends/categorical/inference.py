@@ -10,7 +10,7 @@ from ikl.backends.categorical.elimination import Factor, as_mask, contract, memb
 from ikl.backends.layout import Family
 from ikl.core.graph import Graph
 
-NARROW = 1 << 14  # cells in a step of the shared route; a wider family gets an elimination order of its own
+NARROW = 1 << 13  # cells in a step of the shared route; a wider family gets an elimination order of its own
 
 
 class Network:

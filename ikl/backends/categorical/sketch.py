@@ -28,19 +28,20 @@ class Sketch:
                 entropy, cells = sample.entropy(family)
                 if cells < rows // 4:
                     break
-            alone = sample.alone(family[0])
-            self._known[family] = alone - entropy
+            self._known[family] = sample.alone(family[0]) - entropy
         return self._known[family]
 
 
 class _Sample:
-    """As many rows from each environment, drawn for a variable when it is first needed."""
+    """As many rows from each environment."""
 
     def __init__(self, networks: Sequence[Network], targets: np.ndarray, rows: int) -> None:
         self._networks, self._each = networks, max(rows // targets.shape[1], 16)
         self._environments = [e for network in networks for e in network.environments]
         self._targets = targets[:, self._environments]
+        self._targeted: list[int] = targets.sum(1).tolist()
         self._rows = self._each * len(self._environments)
+        self._zeros = np.zeros(self._rows, np.int32)
         self._sizes = [table.shape[-2] for _, table in networks[0].factors]
         self._columns = np.concatenate([self._draw(network) for network in networks], 1)
         counts = np.arange(self._rows + 1)
@@ -75,16 +76,21 @@ class _Sample:
     def entropy(self, family: Family) -> tuple[float, int]:
         """A family's pooled loss, and the number of cells that its rows fall in."""
         node, parents = family
-        # Each environment that targets the node has a conditional of its own.
-        blocks = self._targets[node].cumsum() * self._targets[node]
-        code, cells = np.repeat(blocks, self._each), int(blocks.max()) + 1
-        for v in (*parents, node):
+        code, cells = self._blocks(node)
+        for parent in parents:
+            code = code * self._sizes[parent] + self._columns[parent]
+            cells *= self._sizes[parent]
             if cells > self._rows:
                 seen, code = np.unique(code, return_inverse=True)
                 cells = len(seen)
-            code *= self._sizes[v]
-            code += self._columns[v]
-            cells *= self._sizes[v]
-        counts = np.bincount(code, minlength=cells)
-        above = counts.reshape(-1, self._sizes[node]).sum(1)
+        size = self._sizes[node]
+        counts = np.bincount(code * size + self._columns[node], minlength=cells * size)
+        above = counts.reshape(-1, size) @ np.ones(size, int)
         return self._shares[counts].sum() - self._shares[above].sum(), np.count_nonzero(counts)
+
+    def _blocks(self, node: int) -> tuple[np.ndarray, int]:
+        """The rows that share a conditional: 0 where the node is no target, and a number for each other."""
+        if not self._targeted[node]:
+            return self._zeros, 1
+        blocks = self._targets[node].cumsum(dtype=np.int32) * self._targets[node]
+        return blocks.repeat(self._each), self._targeted[node] + 1
