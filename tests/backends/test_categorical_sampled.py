@@ -13,6 +13,7 @@ from scipy import stats
 from scipy.special import psi
 
 from ikl.backends.categorical import sampled
+from ikl.backends.categorical.cells import _tail
 from ikl.backends.categorical.counts import Counts
 from ikl.backends.categorical.model import CategoricalModel, Table
 from ikl.backends.categorical.sampled import SampledCategorical
@@ -274,3 +275,21 @@ def test_a_state_that_a_model_rules_out_is_named(b, named):
     model = CategoricalModel({"a": Table(["x", "y"], [0.5, 0.5]), "b": b})
     assert np.isinf(found.model_cross_entropies(model)).tolist() == [[False, False], [True, False]]
     assert named in found.impossible(found.layout.families(model.graph), model, 1, 0)
+
+
+@pytest.mark.parametrize("slip", [0.001, 0.005, 0.02])
+def test_rare_exceptions_to_a_rule_do_not_make_more_parents_pay(slip):
+    rng, found = np.random.default_rng(0), []
+    for _ in range(30):
+        table = pd.DataFrame(rng.integers(0, 2, (5000, 9)))
+        table[0] = table[1] ^ (rng.random(5000) < slip)
+        found.append(backend({"e0": table}).losses([(0, (1,)), (0, tuple(range(1, 9)))], "pooled"))
+    assert np.diff(found).mean() > -0.001
+
+
+@pytest.mark.parametrize("rows", [1, 2, 10, 300])
+@pytest.mark.parametrize("chance", [0.002, 0.1, 0.7])
+def test_the_charge_for_a_lone_row_is_its_series(rows, chance):
+    steps = np.arange(1, 20_000)
+    series = ((1 - chance) ** steps / (rows - 1 + steps)).sum()
+    assert _tail(-np.log([chance]), np.array([rows])) == pytest.approx(series, rel=0.03)

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import psi
 
-# The least charge for a lone row. At 1 the estimate is unbiased where expected counts are log-uniform.
-LONE = 1.25
+# The least charge for a lone row. It leaves no bias where expected counts are log-uniform.
+LONE = 1.0
+AMPLE = 7.5  # in a configuration of more rows, a row is alone because its state is rare
 
 
 class Mass(NamedTuple):
@@ -24,9 +25,6 @@ class Mass(NamedTuple):
     def within(self, group: np.ndarray) -> "Mass":
         """For each item, the mass of its whole group."""
         return Mass(*(np.bincount(group, part)[group] for part in self))
-
-    def plus(self, other: "Mass | None") -> "Mass":
-        return self if other is None else Mass(self.total + other.total, self.variance + other.variance)
 
     def rows(self) -> np.ndarray:
         """The effective number of rows."""
@@ -43,9 +41,27 @@ class Scores(NamedTuple):
 def _scores(cell: Mass, config: Mass, coarser: np.ndarray, least: np.ndarray | float) -> Scores:
     n, around = cell.rows(), config.rows()
     value = np.log(config.total * n / (cell.total * around)) + psi(around) - psi(n)
-    guess = np.log1p(np.expm1(np.maximum(coarser, 0)) / around)
-    charge = np.maximum(2 - n, 0) * np.maximum(guess, least * np.minimum(around - 1, 1))
+    charge, lone = np.zeros(len(n)), np.flatnonzero(n < 2)
+    least = (least * np.minimum(around - 1, 1))[lone]
+    charge[lone] = (2 - n[lone]) * np.maximum(_tail(coarser[lone], around[lone]), least)
     return Scores(value + charge, charge)
+
+
+def _tail(guess: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The charge that removes all bias if -log p equals `guess`: the sum of (1 - p)^j / (rows - 1 + j), j ≥ 1.
+
+    The closed form is within 3% of that sum. It is exact for one row, and as p goes to 0 or 1.
+    """
+    odds = np.expm1(np.maximum(guess, 0)) / rows
+    limit = rows * np.exp(psi(1) - psi(rows))
+    return np.log1p(odds * (1 + 0.6 * limit * odds) / (1 + 0.6 * odds))
+
+
+def _good_turing(cell: Mass, config: Mass, table: np.ndarray) -> np.ndarray:
+    """A charge from the ratio of lone rows to pairs, which shows states far rarer than their margins say."""
+    n, ample = np.rint(cell.rows()), config.rows() > AMPLE
+    ones, twos = (np.bincount(table, ample & (n == count)) for count in (1, 2))
+    return ample * np.log1p(0.3 * ones / (twos + 1))[table]
 
 
 class Cells:
@@ -74,7 +90,9 @@ class Cells:
         """Per cell, the sum over its rows of a weight that is given family by environment."""
         return np.einsum("ce,ce->c", self.counts, weights.take(self.family, 0))
 
-    def shared(self, weights: np.ndarray, inflation: np.ndarray) -> tuple[Mass, Scores]:
+    def shared(
+        self, weights: np.ndarray, inflation: np.ndarray, coarser: np.ndarray | None = None
+    ) -> tuple[Mass, Scores]:
         """The mechanisms fitted to rows of these weights, family by environment, and scored on those rows.
 
         `inflation` is each environment's design effect. A cell without such rows scores 0.
@@ -82,40 +100,37 @@ class Cells:
         mass = Mass(self.mixed(weights), self.mixed(weights**2 * inflation))
         at = np.flatnonzero(mass.total)
         value, charge = np.zeros((2, len(self.slot)))
-        value[at], charge[at] = self._fitted(Mass(mass.total[at], mass.variance[at]), at)
+        value[at], charge[at] = self._fitted(Mass(mass.total[at], mass.variance[at]), at, 0, coarser)
         return mass, Scores(value, charge)
 
-    def fresh(self, mass: Mass) -> np.ndarray:
+    def fresh(self, mass: Mass, coarser: np.ndarray) -> np.ndarray:
         """The score of a row that the fit has not seen: what it would score as one more row."""
-        variance = self.sums(mass.variance)[self.family]
-        return self._fitted(mass, slice(None), extra=Mass(variance, variance**2)).value
+        weight = self.sums(mass.variance)[self.family]
+        cell, config = (
+            Mass(m.total + weight, m.variance + weight**2) for m in (mass, mass.within(self.config))
+        )
+        return _scores(cell, config, coarser, 0).value
 
     def own(
         self, where: np.ndarray, inflation: np.ndarray, coarser: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray, Scores]:
-        """Each environment's own conditional, where asked: the cells, their environments and their scores.
-
-        `coarser` gives lone rows a better guess than the node's margin, and so needs no least charge.
-        """
+        """Each environment's own conditional, where asked: the cells, their environments and their scores."""
         cell, env = np.nonzero(where.take(self.family, 0) & (self.counts > 0))
         count = self.counts[cell, env]
-        mass = Mass(count, count * inflation[env])
-        if coarser is None:
-            return cell, env, self._fitted(mass, cell, env)
-        config = mass.within(self.config[cell] * where.shape[1] + env)
-        return cell, env, _scores(mass, config, coarser[cell], 0)
+        return cell, env, self._fitted(Mass(count, count * inflation[env]), cell, env, coarser)
 
     def _fitted(
-        self, mass: Mass, at: np.ndarray | slice, env: np.ndarray | None = None, extra: Mass | None = None
+        self, mass: Mass, at: np.ndarray, env: np.ndarray | int, coarser: np.ndarray | None
     ) -> Scores:
-        def level(group: np.ndarray) -> Mass:
-            return mass.within(group[at] if env is None else group[at] * self.counts.shape[1] + env).plus(
-                extra
-            )
-
-        uniform = np.log(self.arity)[self.family[at]]
-        margin = _scores(level(self.margin), level(self.family), uniform, LONE)
-        return _scores(mass.plus(extra), level(self.config), margin.value, LONE)
+        """Scores within each `env`. Lone rows go by `coarser` scores, or else warily by the node's margin."""
+        width = np.max(env, initial=0) + 1
+        config = mass.within(self.config[at] * width + env)
+        if coarser is not None:
+            return _scores(mass, config, coarser[at], 0)
+        state, family = self.margin[at] * width + env, self.family[at] * width + env
+        margin = _scores(mass.within(state), mass.within(family), np.log(self.arity)[self.family[at]], LONE)
+        least = np.maximum(np.maximum(margin.charge, LONE), _good_turing(mass, config, family))
+        return _scores(mass, config, margin.value - margin.charge, least)
 
 
 def starts(lengths: np.ndarray) -> np.ndarray:

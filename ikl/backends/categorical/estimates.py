@@ -121,13 +121,14 @@ class Estimates:
     def shared_scores(self, nodes: np.ndarray, cells: Cells, fit: Fit) -> tuple[Mass, np.ndarray]:
         """Cell by environment, a row's score under the shared mechanism; and that mechanism's mass."""
         weights = self.row_weights(fit)[nodes]
-        mass, fitted = cells.shared(weights, self.inflation)
+        coarser = None if fit == "pooled" else self._pooled(nodes, cells)
+        mass, fitted = cells.shared(weights, self.inflation, coarser)
         # A row that weighs more than its cell's average has drawn the fit further towards itself.
         heavy = (weights * self.inflation)[cells.family]
         inside = fitted.value[:, None] + _pull(heavy, mass) - _pull(heavy, mass.within(cells.config))
-        if fit == "pooled":
+        if coarser is None:
             return mass, inside
-        return mass, np.where(self.layout.observational, inside, cells.fresh(mass)[:, None])
+        return mass, np.where(self.layout.observational, inside, cells.fresh(mass, coarser)[:, None])
 
     def own_scores(self, nodes: np.ndarray, cells: Cells, where: np.ndarray) -> np.ndarray:
         """Cell by environment, a row's score under the environment's own conditional; 0 where not asked."""
@@ -135,10 +136,13 @@ class Estimates:
         cell, env, own = cells.own(where & targeted, self.inflation)
         scores[cell, env] = own.value
         if (where & ~targeted).any():
-            pooled = cells.shared(self.row_weights("pooled")[nodes], self.inflation)[1].value
-            cell, env, own = cells.own(where & ~targeted, self.inflation, pooled)
+            cell, env, own = cells.own(where & ~targeted, self.inflation, self._pooled(nodes, cells))
             scores[cell, env] = own.value
         return scores
+
+    def _pooled(self, nodes: np.ndarray, cells: Cells) -> np.ndarray:
+        """The best guess for a lone row: it leaves no bias where the mechanism is the same everywhere."""
+        return cells.shared(self.row_weights("pooled")[nodes], self.inflation)[1].value
 
 
 def _pull(weight: np.ndarray, mass: Mass) -> np.ndarray:

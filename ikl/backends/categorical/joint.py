@@ -11,7 +11,7 @@ from ikl.backends.layout import Family, Fit
 from ikl.core.model import Model
 
 CELLS = 1 << 14  # the largest joint table that is tried
-LONE_SHARE = 0.01  # the share of an environment's rows that may be alone in their cells
+LONE_SHARE = 0.05  # the share of an environment's rows that may be alone in their cells
 
 
 class Joint:
