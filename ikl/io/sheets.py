@@ -82,6 +82,7 @@ def separator(text: str) -> str:
         if all(re.fullmatch(r"[^,]*|[-+\d.]+,\d+(?:[eE][-+]?\d+)?", cell) for cell in cells):
             found.remove(",")
     found = [mark for mark in found if mark != " "] or found or [m for m in "\t;," if m in "".join(bare)]
+    found = [mark for mark in found if all(mark in line for line in bare)] or found
     if len(found) < 2:
         return found[0] if found else ","
     from clevercsv import Detector
@@ -121,7 +122,7 @@ def read_sheets(path: FilePath) -> dict[str, list[list[Any]]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     with reading(path, CalamineError), opened(path) as file:
-        book = CalamineWorkbook.from_filelike(file)
+        book = CalamineWorkbook.from_filelike(file, load_merged_cells=False)
         sheets = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
     filled = {name: [row for row in rows if any(map(tidy, row))] for name, rows in sheets.items()}
     return {name: rows for name, rows in filled.items() if rows}

@@ -1,7 +1,7 @@
 """Files that say which variables each environment intervenes on, and files of new column names."""
 
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from os import PathLike
 from typing import Any
 
@@ -34,6 +34,11 @@ def read_targets(targets: Any) -> dict[Name, tuple[Name, ...]]:
         pairs = list(targets.items())
     else:
         raise IKLError("targets must map each environment to its targets, such as {'ctrl': [], 'ko': ['A']}.")
+    return gathered(pairs)
+
+
+def gathered(pairs: Iterable[tuple[Name, Any]]) -> dict[Name, tuple[Name, ...]]:
+    """Each environment's targets, from entries of which several may name it."""
     found: dict[Name, tuple[Name, ...]] = {}
     for name, value in pairs:
         listed = list(value) if isinstance(value, list) else as_names(value)
@@ -65,8 +70,10 @@ def _read(path: Any, first: set[str], second: set[str]) -> list[tuple[Name, Any]
     text = sheets.read_text(path)
     if sheets.suffix(path) != ".json" and not text.lstrip().startswith("{"):
         return _pairs(sheets.split_cells(text), first, second, repr(str(path)))
-    with sheets.reading(path, RecursionError):
+    try:
         pairs = json.loads(text, object_pairs_hook=tuple)  # keeps a key that is written twice
+    except (ValueError, RecursionError) as error:
+        raise IKLError(f"{str(path)!r} is not valid JSON: {error}.") from None
     if not isinstance(pairs, tuple) or any(isinstance(value, tuple) for _, value in pairs):
         raise IKLError(f'{str(path)!r} must hold one flat JSON mapping, such as {{"ctrl": [], "ko": ["A"]}}.')
     return list(pairs)

@@ -13,6 +13,7 @@ from ikl.core.names import Name, Names, canonical, key, listing
 from ikl.core.text import count
 from ikl.io.sheets import TABLES, number, stem, suffix, tidy
 from ikl.io.tables.options import TABLE_NAME, Options
+from ikl.io.targets import gathered
 
 CONTROLS = ("ctrl", "control", "non-targeting", "obs", "observational")
 SWITCH = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
@@ -33,6 +34,13 @@ def row_labels(table: pd.DataFrame, columns: list[Name]) -> tuple[np.ndarray, li
             codes, pairs = pd.factorize(codes)
         labels = [(*labels[pair // len(values)], values[pair % len(values)]) for pair in pairs.tolist()]
     return codes, labels
+
+
+def _spelling(entry: Name, labels: Names) -> Name:
+    try:
+        return labels.find(entry) if entry in labels else entry
+    except IKLError:  # the labels spell it in several ways, and each of them will find it
+        return entry
 
 
 def _plain(value: Any) -> Name:
@@ -108,8 +116,9 @@ class Labeller:
         if lost := counts.total() - sum(counts[label] for label in whole):
             if self.options.missing != "drop":
                 raise IKLError(
-                    f"The label in column {listing(self.env)} is missing in {count(lost, 'row')}. Fill it in, or "
-                    'pass missing="drop" to leave those rows out. If empty text marks the control, pass control="".'
+                    f"The label in column {listing(self.env)} is missing in {count(lost, 'row')}. Fill it in, "
+                    'remove any row of units or totals, or pass missing="drop" to leave those rows out. '
+                    'If empty text marks the control, pass control="".'
                 )
             self.notes.append(f"Left out {count(lost, 'row')} with no label.")
         self.switches = len(self.env) > 1 and all(key(value) in SWITCH for label in whole for value in label)
@@ -119,6 +128,8 @@ class Labeller:
         return {label: label[0] if len(label) == 1 else "/".join(map(str, label)) for label in whole}
 
     def _from_mapping(self, names: list[Name], targets: Mapping[Name, Targets]) -> Found:
+        labels = Names(names)  # entries that differ in case alone are one, unless the labels do too
+        targets = gathered((_spelling(e, labels), t) for e, t in targets.items())
         known = Names(targets, "the targets")
         aliases = {alias: entry for entry in targets for alias in self._aliases(entry)}
         entries: dict[Name, list[Name]] = {}

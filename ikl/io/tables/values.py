@@ -11,7 +11,10 @@ from ikl.core.names import Name, listing
 from ikl.io.sheets import number, tidy
 
 GAP = re.compile(r"|na|n/a|nan|null|none|missing|<na>|[-–.?]|#[a-z/0]+[!?]?", re.I)  # among numbers
-GROUPED = {m: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{m} \u00a0\u202f']\d{{3}})+(?:[.,]\d+)?") for m in ".,"}
+GROUPED = {  # by the mark between thousands
+    ".": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"),
+    ",": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?"),
+}
 
 
 def is_text(dtype: Any) -> bool:
@@ -31,9 +34,8 @@ def factorized(name: Name, column: pd.Series) -> tuple[np.ndarray, list[Any]]:
 def parsed(cell: str, comma: bool) -> float | None:
     """A number that may have its thousands marked: by points if `comma`, and else by commas."""
     thousands = "." if comma else ","
-    if GROUPED[thousands].fullmatch(cell):
-        cell = re.sub(rf"[{thousands}\s']", "", cell)
-    return number(cell)
+    cell = re.sub(r"(?<=\d)[ \u00a0\u202f'](?=\d{3}(?!\d))", "", cell)
+    return number(cell.replace(thousands, "") if GROUPED[thousands].fullmatch(cell) else cell)
 
 
 def _decimal_commas(name: Name, cells: list[str]) -> bool:
