@@ -5,10 +5,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ikl.core.errors import IKLError
 from ikl.core.graph import Graph
 from ikl.core.names import Name
+from ikl.io.documents import blaming
+from ikl.io.graphs import files
 from ikl.io.graphs.draft import Options, finish
 from ikl.io.graphs.objects import from_object, quick_dag
+from ikl.io.sheets import FilePath
 
 __all__ = ["as_graph", "read_graph"]
 
@@ -16,22 +20,73 @@ __all__ = ["as_graph", "read_graph"]
 def as_graph(
     obj: Any,
     rows: str | None = None,
-    names: Any = None,
+    names: Iterable[Name] | FilePath | None = None,
     *,
     threshold: float | None = None,
     both_ways: str | None = None,
     rename: Mapping[Name, Name] | None = None,
     cyclic: bool = False,
 ) -> Graph:
-    """Any graph as ours."""
-    options = Options(rows, None if names is None else list(names), threshold, both_ways, rename, cyclic)
-    if isinstance(obj, str | PathLike):
-        from ikl.io.graphs.files import from_file
+    """Turn another tool's graph into an `ikl.Graph`.
 
-        return finish(from_file(Path(obj), options), options)
-    if names is None and threshold is None and not rename and (graph := quick_dag(obj)):
+    `obj` is a networkx or pgmpy graph, a result of causal-learn, pgmpy, gCastle, DAGMA or lingam, a model, a
+    list of (cause, effect) pairs, a matrix, a graph written as text, or a path. An argument that a form does
+    not need is ignored.
+
+    - `rows`: what a bare matrix's row is: "cause", "effect", or "endpoints" for causal-learn's codes.
+    - `names`: a list or a file of names, in column order, for a graph that has none of its own.
+    - `threshold`: drop edges whose weight is this or less in size.
+    - `both_ways`: whether a pair listed both ways is "undirected" or a "cycle".
+    - `rename`: a mapping from the graph's names to the data's.
+    - `cyclic`: allow cycles, for a reference graph.
+
+    >>> import ikl
+    >>> ikl.as_graph("[rain][lawn|rain]").edges
+    (('rain', 'lawn'),)
+    >>> ikl.as_graph([[0, 0], [0.8, 0]], rows="effect", names=["rain", "lawn"]).edges
+    (('rain', 'lawn'),)
+    """
+    if rows is names is threshold is both_ways is rename is None and (graph := quick_dag(obj)):
         return graph
+    options = Options(
+        rows, None if names is None else files.node_names(names), threshold, both_ways, rename, cyclic
+    )
+    if isinstance(obj, str) and files.is_graph_text(obj):
+        return finish(files.from_text(obj, options), options)
+    if isinstance(obj, str | PathLike):
+        return _read(obj, options)
     return finish(from_object(obj, options), options)
 
 
-read_graph = as_graph
+def read_graph(
+    path: FilePath,
+    rows: str | None = None,
+    names: Iterable[Name] | FilePath | None = None,
+    *,
+    threshold: float | None = None,
+    both_ways: str | None = None,
+    rename: Mapping[Name, Name] | None = None,
+    cyclic: bool = False,
+) -> Graph:
+    """Read a graph file. The arguments are those of `as_graph`.
+
+    The file holds an edge list, a matrix, a bnlearn model string, Tetrad text, dagitty, DOT, GML, GraphML,
+    node-link JSON or a model.
+
+    >>> import ikl, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "amat.csv")
+    ...     _ = path.write_text(",rain,lawn\\nrain,0,1\\nlawn,0,0\\n")
+    ...     ikl.read_graph(path, rows="cause").edges
+    (('rain', 'lawn'),)
+    """
+    if not isinstance(path, str | PathLike):
+        raise IKLError(f"read_graph takes a path, not a {type(path).__name__}. For an object, use as_graph.")
+    return as_graph(
+        Path(path), rows, names, threshold=threshold, both_ways=both_ways, rename=rename, cyclic=cyclic
+    )
+
+
+def _read(file: FilePath, options: Options) -> Graph:
+    with blaming(path := Path(file)):
+        return finish(files.from_file(path, options), options)

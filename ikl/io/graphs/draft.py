@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
+from typing import Any
 
 from ikl.core.errors import IKLError, UnscorableGraph
 from ikl.core.graph import Edge, Graph
@@ -11,6 +12,7 @@ from ikl.core.names import Name, Names, key, listing
 
 MAX_EDGES = 1_000_000
 TAIL, ARROW, CIRCLE = "-", ">", "o"
+_TITLES = ("name", "node", "variable", "gene", "column", "feature", "x", "0")  # atop a file of names
 _NUMBERED = re.compile(r"([xv]?)([0-9]{1,9})")
 
 
@@ -100,7 +102,7 @@ def made_up(nodes: Sequence[Name]) -> bool:
 def finish(draft: Draft, options: Options) -> Graph:
     """The graph that a draft stands for under the user's options."""
     new = _given_names(draft, options.names)
-    positional = draft.positional and not new
+    positional = draft.positional and options.names is None
     if options.rename:
         old = Names(options.rename, "rename")
         spelled = {node: new.get(node, node) for node in draft.nodes}
@@ -122,7 +124,7 @@ def finish(draft: Draft, options: Options) -> Graph:
     # Next to a longer cycle, opposite arcs may well be feedback too, whatever the source's habit.
     if pairs and (meaning is None or (graph.has_cycle and not options.both_ways)):
         raise IKLError(
-            f"The edge between {listing(pairs[0][:1])} and {listing(pairs[0][1:])} is listed both ways, which "
+            f"The edge between {str(pairs[0][0])!r} and {str(pairs[0][1])!r} is listed both ways, which "
             "is an undirected edge for bnlearn and a cycle for DREAM. "
             "Pass both_ways='undirected' or 'cycle' (--both-ways)."
         )
@@ -165,12 +167,21 @@ def _given_names(draft: Draft, names: Sequence[Name] | None) -> dict[Name, Name]
             return {}
     if not draft.positional:
         return _by_number(list(draft.nodes), names)
+    if len(names) == len(draft.nodes) + 1 and _is_title(names):
+        names = names[1:]
     if len(names) != len(draft.nodes):
         raise IKLError(
-            f"The graph has {len(draft.nodes)} nodes but names (--names) lists {len(names)}: {listing(names, 3)}."
-            " Give one name per node, in the order of the columns."
+            f"The graph has {len(draft.nodes)} nodes but names (--names) lists {len(names)}: "
+            f"{listing(names, 3)}. Give one name per node, in the order of the columns."
         )
     return dict(zip(draft.nodes, names))
+
+
+def _is_title(names: Sequence[Name]) -> bool:
+    """Whether the first name is a header such as `gene`, or a phrase above names without spaces."""
+    if key(names[0]).removesuffix("s") in _TITLES:
+        return True
+    return " " in str(names[0]) and not any(" " in str(name) for name in names[1:])
 
 
 def _by_number(nodes: Sequence[Name], names: Sequence[Name]) -> dict[Name, Name]:
@@ -187,3 +198,11 @@ def _by_number(nodes: Sequence[Name], names: Sequence[Name]) -> dict[Name, Name]
             "Map each number to its name with rename."
         )
     return {node: names[number - starts[0]] for node, number in zip(nodes, numbers)}
+
+
+def labelled(draft: Draft, labels: Mapping[Any, Name | None]) -> Draft:
+    """A draft under its nodes' labels, if their own names are only counters such as 0 or n0."""
+    given = {node: label for node, label in labels.items() if label is not None}
+    if given and all(re.fullmatch(r"(n|node)?_?[0-9]+", key(node)) for node in draft.nodes):
+        return _renamed(draft, given)
+    return draft

@@ -2,34 +2,54 @@
 
 import math
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from ikl.core.errors import IKLError
 from ikl.core.names import key, listing
+from ikl.io import sheets
 from ikl.io.graphs.draft import ARROW, TAIL, Draft, Options, check_edges, marks
 
-_CAUSES = "from source src cause parent regulator tf start origin tail predictor upstream sender"
-_EFFECTS = "to target tgt dst dest destination effect child end head sink response downstream receiver"
-_WEIGHTS = "weight weights strength coefficient coef beta value score importance probability prob edge"
+_CAUSES = {"from", "source", "src", "cause", "parent", "regulator", "tf"}
+_CAUSES |= {"start", "origin", "predictor", "upstream", "sender"}
+_EFFECTS = {"to", "target", "tgt", "dst", "dest", "destination", "effect", "child", "children"}
+_EFFECTS |= {"end", "sink", "response", "downstream", "receiver"}
+_NEUTRAL = {"node", "variable", "gene", "name"}
+_WEIGHTS = {"weight", "strength", "coefficient", "coef", "beta", "value", "score", "importance"}
 _KINDS = {"directed": (TAIL, ARROW), "undirected": (TAIL, TAIL), "bidirected": (ARROW, ARROW)}
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
 
 def number(cell: Any) -> float | None:
-    """A cell as a number. R's TRUE and FALSE and decimal commas count."""
+    """A cell as a number. R's TRUE and FALSE count."""
+    if isinstance(cell, str):
+        return _TRUTH.get(cell.lower(), sheets.number(cell))
     try:
-        return float(cell.replace(",", ".").replace("−", "-") if isinstance(cell, str) else cell)
+        return float(cell)
     except (TypeError, ValueError, OverflowError):
-        return _TRUTH.get(key(cell))
+        return None
+
+
+def _word(title: Any) -> str:
+    """A column's title without decoration: `From_node_ID` gives `from`."""
+    word = re.sub(r"[\W_]", "", key(title))
+    return re.sub(r"(?<=..)(node|gene|variable|var)?(name|id)?s?$", "", word)
 
 
 def header_columns(header: Sequence[Any]) -> tuple[int, int] | None:
     """The columns of the causes and the effects, if the header names them."""
-    words = [re.sub(r"[\W_]|(?<=.)(node|gene|variable|var|name|id|s)$", "", key(cell)) for cell in header]
-    causes = [i for i, word in enumerate(words) if word in _CAUSES.split()]
-    effects = [i for i, word in enumerate(words) if word in _EFFECTS.split()]
+    words = list(map(_word, header))
+    causes, effects, neutral = (
+        [i for i, word in enumerate(words) if word in known] for known in (_CAUSES, _EFFECTS, _NEUTRAL)
+    )
+    if (causes or effects) and len(words) < 5:  # as in `node,parent`
+        causes, effects = causes or neutral, effects or neutral
     return (causes[0], effects[0]) if causes and effects else None
+
+
+def is_symbol(cell: Any) -> bool:
+    """Whether a cell gives the kind of an edge."""
+    return _symbol(cell) is not None
 
 
 def from_edges(rows: Sequence[Sequence[Any]], options: Options, header: Sequence[Any] | None = None) -> Draft:
@@ -45,6 +65,10 @@ def from_edges(rows: Sequence[Sequence[Any]], options: Options, header: Sequence
         a, b = row[cause], row[effect]
         if not isinstance(a, Hashable) or not isinstance(b, Hashable):
             raise IKLError(f"Each edge must be a (cause, effect) pair of names, not {listing(row)}.")
+        if row[min(cause, effect)] == "" and row[max(cause, effect)] != "":
+            raise IKLError(
+                f"The row {listing(row)} lacks its first name. Fill it in: blanks do not repeat a name."
+            )
         draft.nodes.update((node, None) for node in (a, b) if node != "")
         if a != "" and b != "" and (weight is None or _present(row, row[weight], options.threshold)):
             draft.add(a, b, *((TAIL, ARROW) if kind is None else _kind(row[kind], row)))
@@ -84,16 +108,18 @@ def _columns(
     if ends is None:
         if len(rest) not in (2, 3):
             raise IKLError(
-                f"An edge list needs two columns of names and at most one of weights, but this has {len(rest)}, "
-                f"starting {listing(rows[0], 4)}. Head the two columns 'from' and 'to'."
+                f"An edge list needs two columns of names and at most one of weights, but this has "
+                f"{len(rest)}, starting {listing(rows[0], 4)}. Head the two columns 'from' and 'to'."
             )
-        return rest[0], rest[1], kind, rest[2] if len(rest) == 3 else None
-    titles = dict(enumerate(map(key, header or ())))
-    named = [i for i in rest if titles.get(i) in _WEIGHTS.split()]
+        first, second = (_word(header[i]) if header and i < len(header) else "" for i in rest[:2])
+        cause, effect = rest[1::-1] if first in _EFFECTS or second in _CAUSES else rest[:2]
+        return cause, effect, kind, rest[2] if len(rest) == 3 else None
+    titles = dict(enumerate(header or ()))
+    named = [i for i in rest if _word(titles.get(i)) in _WEIGHTS]
     numeric = [i for i in rest if i > max(ends) and any(number(row[i]) is not None for row in rows)]
     if len(named) != 1 and len(numeric) > 1:
         raise IKLError(
-            f"The edge list has several columns of numbers: {listing(titles.get(i, i + 1) for i in numeric)}. "
+            f"Several columns hold numbers: {listing(titles.get(i, i + 1) for i in numeric)}. "
             "Head the one that holds the weights 'weight', or remove them."
         )
     weights = [i for i in named if any(number(row[i]) is not None for row in rows)] or numeric
@@ -104,7 +130,14 @@ def _present(row: Sequence[Any], cell: Any, threshold: float | None) -> bool:
     weight = number(cell)
     if weight is None or math.isnan(weight):
         raise IKLError(
-            f"The row {listing(row)} has {str(cell)!r} where a weight should be. Give it a number, or head the "
-            "two columns of names 'from' and 'to' and remove the rest."
+            f"The row {listing(row)} has {str(cell)!r} where a weight should be. Give it a number, or "
+            "head the two columns of names 'from' and 'to' and remove the rest."
         )
     return abs(weight) > (threshold or 0)
+
+
+def is_weak(attributes: Mapping[Any, Any], options: Options) -> bool:
+    """Whether an edge has a `weight` attribute that the user's threshold drops."""
+    if options.threshold is None or "weight" not in attributes:
+        return False
+    return not _present([attributes["weight"]], attributes["weight"], options.threshold)

@@ -1,10 +1,124 @@
-"""GML, GraphML and JSON."""
+"""GML, GraphML and node-link data."""
 
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
+from xml.etree.ElementTree import Element
 
 from ikl.core.errors import IKLError
-from ikl.io.graphs.draft import Draft, Options
+from ikl.core.names import Name, listing
+from ikl.io.documents import parse_xml
+from ikl.io.graphs.draft import ARROW, TAIL, Draft, Options, labelled
+from ikl.io.graphs.edges import from_edges, header_columns, is_weak
+
+GML = re.compile(r"^[ \t]*+graph\s*+\[", re.MULTILINE)
 
 
-def from_json(data: Any, options: Options) -> Draft:
-    raise IKLError("A mapping does not say which way its edges point. Pass a list of (cause, effect) pairs.")
+def from_gml(text: str, options: Options) -> Draft:
+    """The edges of a GML text."""
+    import networkx as nx
+
+    try:
+        graph = nx.parse_gml(text, label=None)
+    except RecursionError:
+        raise IKLError("The GML is nested too deeply.") from None
+    except (nx.NetworkXError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise IKLError(f"The text is not valid GML: {str(error)[:200]}.") from None
+    draft = Draft().declare(graph)
+    for a, b, data in graph.edges(data=True):
+        _link(draft, a, b, graph.is_directed(), data, options)
+    return labelled(draft, {node: _label(data) for node, data in graph.nodes(data=True)})
+
+
+def from_graphml(text: str, options: Options) -> Draft:
+    """The edges of a GraphML text. networkx's reader refuses a mix of directed and undirected edges."""
+    root = parse_xml(text)
+    graphs = list(root.iter("graph"))
+    if root.tag != "graphml" or len(graphs) != 1 or root.find("graph/hyperedge") is not None:
+        raise IKLError("The XML is not GraphML that holds one graph, without groups or hyperedges.")
+    keys = {key.get("id"): key.get("attr.name", key.get("id")) for key in root.iter("key")}
+
+    def data(element: Element) -> dict[Any, Any]:
+        drawn = {"label": element.findtext(".//nodelabel")}  # yEd
+        return drawn | {keys.get(item.get("key")): item.text for item in element.findall("data")}
+
+    nodes = [(_name(node.get("id")), _label(data(node))) for node in graphs[0].findall("node")]
+    draft = Draft().declare(node for node, _ in nodes)
+    default = "false" if graphs[0].get("edgedefault") == "undirected" else "true"
+    for edge in graphs[0].findall("edge"):
+        directed = edge.get("directed", default).lower() not in ("false", "0")
+        _link(draft, _name(edge.get("source")), _name(edge.get("target")), directed, data(edge), options)
+    return labelled(draft, dict(nodes))
+
+
+def from_mapping(data: Mapping[Any, Any], options: Options) -> Draft:
+    """Node-link data, the `to_dict()` of our graph, or a mapping from each node to its neighbours."""
+    listed = next((name for name in ("edges", "links", "arcs") if name in data), None)
+    if listed is None:
+        return _from_neighbours(data, options)
+    nodes = [
+        (_name(node.get("id", i)), _label(node)) if isinstance(node, Mapping) else (_name(node), None)
+        for i, node in enumerate(_items(data.get("nodes", ())))
+    ]
+    draft = Draft()
+    if by_name := {label: node for node, label in nodes if label is not None}:
+        by_name.update((node, node) for node, _ in nodes)
+    draft.declare(node for node, _ in nodes)
+    for name, directed in ((listed, data.get("directed", True) is not False), ("undirected", False)):
+        for edge in _items(data.get(name, ())):
+            a, b, details = _edge(edge)
+            a, b = by_name.get(a, a), by_name.get(b, b)
+            if not nodes:
+                draft.nodes[a] = draft.nodes[b] = None
+            _link(draft, a, b, directed, details, options)
+    return labelled(draft, dict(nodes))
+
+
+def _from_neighbours(data: Mapping[Any, Any], options: Options) -> Draft:
+    if options.rows not in ("cause", "effect"):
+        raise IKLError(
+            f"A mapping with the keys [{listing(data, 4)}] has no 'edges' or 'links'. If it lists each "
+            "node's children, pass rows='cause' (--rows cause); if its parents, rows='effect'."
+        )
+    rows = [
+        [node, other, others[other] if isinstance(others, Mapping) else 1]
+        for node, others in data.items()
+        for other in (others if isinstance(others, Mapping) else _items(others))
+    ]
+    draft = from_edges(rows, options, ["from", "to"] if options.rows == "cause" else ["to", "from"])
+    draft.nodes = dict.fromkeys(map(_name, data)) | draft.nodes
+    return draft
+
+
+def _items(value: Any) -> Iterable[Any]:
+    if not isinstance(value, list | tuple | set | frozenset):
+        raise IKLError(f"Nodes and edges must come in lists, not as {str(value)[:60]!r}.")
+    return value
+
+
+def _edge(edge: Any) -> tuple[Name, Name, Mapping[Any, Any]]:
+    if isinstance(edge, Mapping) and (ends := header_columns(list(edge))):
+        a, b = (list(edge.values())[i] for i in ends)
+        return _name(a), _name(b), edge
+    if isinstance(edge, list | tuple) and len(edge) == 2:
+        return _name(edge[0]), _name(edge[1]), {}
+    raise IKLError(f"Each edge must be a pair, or have a 'source' and a 'target', not {str(edge)[:60]!r}.")
+
+
+def _name(value: Any) -> Name:
+    name = value.strip() if isinstance(value, str) else value
+    if not isinstance(name, str | int | float) or name == "":
+        raise IKLError(f"A node's name must be text or a number, not {str(value)[:60]!r}.")
+    return name
+
+
+def _label(data: Mapping[Any, Any]) -> Name | None:
+    given = [data[field] for field in ("name", "label") if isinstance(data.get(field), str | int | float)]
+    return next((_name(label) for label in given if str(label).strip()), None)
+
+
+def _link(draft: Draft, a: Name, b: Name, directed: bool, data: Mapping[Any, Any], options: Options) -> None:
+    if missing := [node for node in (a, b) if node not in draft.nodes]:
+        raise IKLError(f"An edge joins {listing(missing)}, which is not among the nodes. List it there.")
+    if not is_weak(data, options):
+        draft.add(a, b, TAIL, ARROW if directed else TAIL)

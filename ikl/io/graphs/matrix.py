@@ -57,6 +57,14 @@ def aligned(values: np.ndarray, index: Sequence[Name], columns: Sequence[Name]) 
     return values[np.argsort([at[known[name]] for name in index])]
 
 
+def is_matrix(values: np.ndarray) -> bool:
+    """Whether a square of numbers is a matrix, and not two or three edges between numbered nodes."""
+    ends = values[:, :2]
+    if len(values) not in (2, 3) or not values.diagonal().any():
+        return True
+    return bool((ends < 0).any() or (ends != np.rint(ends)).any() or (ends[:, 0] == ends[:, 1]).any())
+
+
 def counts_rows(cells: Sequence[Any]) -> bool:
     """Whether cells count up from 0 or 1, as the row labels of pandas and R do."""
     return any(all(str(cell) == str(i) for i, cell in enumerate(cells, start)) for start in (0, 1))
@@ -89,9 +97,9 @@ def _stated_rows(matrix: np.ndarray, rows: str | None) -> str:
         )
     if rows is None:
         raise IKLError(
-            "A matrix does not say which way its edges point. Pass rows='cause' (--rows cause) if the row is the "
-            "cause, as for bnlearn, gCastle, NOTEARS and DAGMA; rows='effect' for pcalg and lingam; or "
-            "rows='endpoints' for causal-learn."
+            "A matrix does not say which way its edges point. Pass rows='cause' (--rows cause) if the row "
+            "is the cause, as for bnlearn, gCastle, NOTEARS and DAGMA; rows='effect' for pcalg and lingam; "
+            "or rows='endpoints' for causal-learn."
         )
     return rows
 
@@ -102,8 +110,8 @@ def _add_endpoints(draft: Draft, matrix: np.ndarray, nodes: list[Name]) -> None:
     for i, j in np.argwhere(used).tolist():
         if matrix[i, j] not in _ENDPOINTS or matrix[j, i] not in _ENDPOINTS:
             raise IKLError(
-                f"Row {i + 1}, column {j + 1} and its mirror hold ({matrix[i, j]:g}, {matrix[j, i]:g}), which "
-                "are not causal-learn's endpoint codes (-1 tail, 1 arrow, 2 circle). "
+                f"Row {i + 1}, column {j + 1} and its mirror hold ({matrix[i, j]:g}, {matrix[j, i]:g}), "
+                "which are not causal-learn's endpoint codes (-1 tail, 1 arrow, 2 circle). "
                 "For an adjacency matrix, pass rows='cause' or 'effect' (--rows)."
             )
         draft.add(nodes[i], nodes[j], _ENDPOINTS[matrix[i, j]], _ENDPOINTS[matrix[j, i]])

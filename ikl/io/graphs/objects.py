@@ -10,9 +10,9 @@ import pandas as pd
 from ikl.core.errors import IKLError, UnscorableGraph
 from ikl.core.graph import Graph
 from ikl.io.graphs.draft import ARROW, TAIL, Draft, Options, made_up
-from ikl.io.graphs.edges import from_edges, header_columns
-from ikl.io.graphs.markup import from_json
-from ikl.io.graphs.matrix import aligned, from_matrix
+from ikl.io.graphs.edges import from_edges, header_columns, is_weak
+from ikl.io.graphs.markup import from_mapping
+from ikl.io.graphs.matrix import aligned, from_matrix, is_matrix
 
 
 def is_networkx(obj: Any) -> bool:
@@ -21,13 +21,10 @@ def is_networkx(obj: Any) -> bool:
 
 
 def quick_dag(obj: Any) -> Graph | None:
-    """A plain networkx or pgmpy DAG, by the shortest way. None for anything that needs a closer look."""
-    if (
-        not is_networkx(obj)
-        or not obj.is_directed()
-        or obj.is_multigraph()
-        or hasattr(obj, "undirected_edges")
-    ):
+    """Our own graph or a networkx DAG, by the shortest way. None for anything that needs a closer look."""
+    if isinstance(obj, Graph):
+        return None if obj.has_cycle else obj
+    if not is_networkx(obj) or not obj.is_directed() or obj.is_multigraph():
         return None
     try:
         # The public `pred` wraps every node's dict in a view, which doubles the time of a sweep.
@@ -61,8 +58,8 @@ def from_object(obj: Any, options: Options) -> Draft:
     if isinstance(obj, Iterable) and not isinstance(obj, bytes):
         return _from_list(list(obj), options)
     raise IKLError(
-        f"A {type(obj).__name__} is not a graph. Pass a path, a list of (cause, effect) pairs, a matrix, or the "
-        "result of networkx, pgmpy, causal-learn, gCastle or lingam. A learner must be fitted first."
+        f"A {type(obj).__name__} is not a graph. Pass a path, a list of (cause, effect) pairs, a matrix, "
+        "or the result of networkx, pgmpy, causal-learn, gCastle or lingam. A learner must be fitted first."
     )
 
 
@@ -102,11 +99,8 @@ def _is_lingam(obj: Any) -> bool:
 
 def _from_networkx(graph: Any, options: Options) -> Draft:
     draft = Draft("undirected", nodes=dict.fromkeys(graph))
-    if hasattr(graph, "undirected_edges"):  # pgmpy's PDAG; its arcs may be newer than these lists
-        draft.arcs = dict.fromkeys(graph.edges())
-        return draft
     for a, b, data in graph.edges(data=True):
-        if options.threshold is not None and abs(data.get("weight", np.inf)) <= options.threshold:
+        if is_weak(data, options):
             continue
         if "marks" in data:  # pgmpy's MAG
             draft.add(a, b, data["marks"][a], data["marks"][b])
@@ -123,7 +117,7 @@ def _from_frame(frame: pd.DataFrame, options: Options) -> Draft:
     if header_columns(header) is None or frame.index.tolist() == header:
         if len(header) == len(frame) + 1 and not numeric and set(frame.iloc[:, 0]) == set(header[1:]):
             return _from_frame(frame.set_index(header[0]).astype(float), options)
-        if len(header) == len(frame) and numeric and _is_matrix(frame.to_numpy(float)):
+        if len(header) == len(frame) and numeric and is_matrix(frame.to_numpy(float)):
             values = aligned(frame.to_numpy(float, na_value=np.nan), frame.index.tolist(), header)
             return from_matrix(values, options, header)
         if (
@@ -136,18 +130,10 @@ def _from_frame(frame: pd.DataFrame, options: Options) -> Draft:
     return from_edges(cells.to_numpy().tolist(), options, header)
 
 
-def _is_matrix(values: np.ndarray) -> bool:
-    """Whether a square of numbers is a matrix, and not two or three edges between numbered nodes."""
-    ends = values[:, :2]
-    if len(values) not in (2, 3) or not values.diagonal().any():
-        return True
-    return bool((ends < 0).any() or (ends != np.rint(ends)).any() or (ends[:, 0] == ends[:, 1]).any())
-
-
 def _from_array(array: np.ndarray, options: Options) -> Draft:
     if array.ndim == 2 and array.shape[1] in (2, 3):
         square = array.shape[0] == array.shape[1] and array.dtype.kind in "biuf"
-        if not square or not _is_matrix(array.astype(float)):
+        if not square or not is_matrix(array.astype(float)):
             return from_edges(array.tolist(), options)
     return from_matrix(array, options)
 
@@ -162,7 +148,7 @@ def _from_list(items: list[Any], options: Options) -> Draft:
     pairs = len(rows) == 2 and isinstance(items[0], tuple) and options.rows is None
     if rows and not pairs and all(len(row) == len(rows) for row in rows):
         numeric = all(isinstance(cell, int | float | np.number | np.bool_) for row in rows for cell in row)
-        if numeric and _is_matrix(np.array(rows, float)):
+        if numeric and is_matrix(np.array(rows, float)):
             return from_matrix(rows, options)
     return from_edges(rows, options)
 
@@ -170,4 +156,4 @@ def _from_list(items: list[Any], options: Options) -> Draft:
 def _from_mapping(mapping: Mapping[Any, Any], options: Options) -> Draft:
     if hasattr(mapping.get("G"), "get_node_names"):  # causal-learn's GES gives a record
         return from_object(mapping["G"], options)
-    return from_json(mapping, options)
+    return from_mapping(mapping, options)

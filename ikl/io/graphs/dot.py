@@ -1,0 +1,175 @@
+"""DOT and dagitty, which share a grammar. Each token is read once, so time is linear in the text."""
+
+import re
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+from ikl.core.errors import IKLError
+from ikl.io.graphs.draft import ARROW, CIRCLE, TAIL, Draft, check_edges, labelled
+
+MAX_DEPTH = 50
+_SKIPPED = r"(?:\s++|//[^\n]*+|\#[^\n]*+|/\*.*?\*/)*+"
+_QUOTED = r'"(?:[^"\\]++|\\.)*+"'
+_WORD = r"-?(?:[\w.]|[^\x00-\x7f\s])++"
+_TOKEN = re.compile(
+    rf"""{_SKIPPED}(?:
+        (?P<edge>[<@]?--?[>@]|[<@]--?|--)
+      | (?P<quoted>{_QUOTED}(?:\s*+\+\s*+{_QUOTED})*+)
+      | (?P<html><(?:[^<>]++|<[^<>]*+>)*+>)
+      | (?P<word>{_WORD})
+      | (?P<sign>[][{{}};,=:])
+      | (?P<end>\Z)
+      | (?P<other>.))""",
+    re.VERBOSE | re.DOTALL,
+)
+START = re.compile(
+    rf"{_SKIPPED}(?:strict\s+)?(digraph|graph|dag|pdag|mag|pag)\b{_SKIPPED}(?:{_QUOTED}|{_WORD})?{_SKIPPED}\{{",
+    re.IGNORECASE | re.DOTALL,
+)
+_MARKS = {"<": ARROW, ">": ARROW, "@": CIRCLE, "-": TAIL}
+_NAMES = ("word", "quoted", "html")
+Attributes = dict[str, str]
+
+
+class _Token(NamedTuple):
+    kind: str  # a sign is its own kind
+    text: str
+    at: int
+
+
+def from_dot(text: str) -> Draft:
+    """The edges of a text that `START` matches."""
+    return _Parser(text).graph()
+
+
+def _tokens(text: str, start: int) -> Iterator[_Token]:
+    for match in _TOKEN.finditer(text, start):
+        kind = str(match.lastgroup)
+        word = match[kind]
+        if kind == "quoted":
+            word = "".join(part[1:-1] for part in re.findall(_QUOTED, word, re.DOTALL))
+            word = re.sub(r'\\\r?\n|\\(?=")', "", word).strip()
+        elif kind == "html":
+            word = re.sub(r"<[^<>]*>", "", word[1:-1]).strip()
+        yield _Token(word if kind == "sign" else kind, word, match.start(kind))
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        start = START.match(text)
+        assert start is not None
+        self.is_dot = start[1].lower().endswith("graph")
+        # dagitty has a symbol for an undirected edge, but networkx writes one to DOT as two arcs.
+        self.draft = Draft(None if self.is_dot else "cycle")
+        self.labels: dict[str, str] = {}
+        self.text, self.tokens, self.listed = text, _tokens(text, start.end()), 0
+        self.next = next(self.tokens)
+
+    def take(self, *kinds: str) -> _Token | None:
+        """The next token, if it is of one of these kinds."""
+        if (token := self.next).kind not in kinds:
+            return None
+        self.next = next(self.tokens, token)
+        return token
+
+    def expect(self, what: str, *kinds: str) -> _Token:
+        if token := self.take(*kinds):
+            return token
+        line = self.text.count("\n", 0, self.next.at) + 1
+        found = "the end of the text" if self.next.kind == "end" else repr(self.next.text[:40])
+        raise IKLError(f"Line {line} has {found} where {what} should be. Quote names that hold other signs.")
+
+    def graph(self) -> Draft:
+        self.block({}, 1)
+        self.take(";")
+        self.expect("the end of the text", "end")
+        return labelled(self.draft, self.labels)
+
+    def block(self, defaults: Attributes, depth: int) -> dict[str, None]:
+        """Read up to the closing brace and return the nodes inside."""
+        if depth > MAX_DEPTH:
+            raise IKLError(f"The braces are nested more than {MAX_DEPTH} deep, which is the limit.")
+        inside: dict[str, None] = {}
+        defaults = dict(defaults)
+        while not self.take("}"):
+            if not self.take(";", ","):
+                self.statement(inside, defaults, depth)
+        return inside
+
+    def statement(self, inside: dict[str, None], defaults: Attributes, depth: int) -> None:
+        if self.keyword("edge"):
+            defaults.update(self.attributes())
+        elif self.keyword("node") or self.keyword("graph"):
+            self.attributes()
+        else:
+            groups, symbols = [self.group(defaults, depth)], []
+            while edge := self.take("edge"):
+                symbols.append(edge.text)
+                groups.append(self.group(defaults, depth))
+            attributes = self.attributes()
+            for group in groups:
+                inside.update(group)
+            if not symbols and attributes.get("label", r"\N") != r"\N":
+                self.labels.update(dict.fromkeys(groups[0], attributes["label"]))
+            for left, symbol, right in zip(groups, symbols, groups[1:]):
+                self.join(left, symbol, right, defaults | attributes)
+
+    def keyword(self, word: str) -> bool:
+        return self.is_dot and self.next.text.lower() == word and bool(self.take("word"))
+
+    def group(self, defaults: Attributes, depth: int) -> dict[str, None]:
+        """The nodes at one end of an edge: names, or all those in braces."""
+        if self.keyword("subgraph"):
+            self.take(*_NAMES)
+            self.expect("'{'", "{")
+            return self.block(defaults, depth + 1)
+        if self.take("{"):
+            return self.block(defaults, depth + 1)
+        nodes: dict[str, None] = {}
+        while not nodes or (self.is_dot and self.take(",") and self.next.kind in _NAMES):
+            name = self.expect("a name", *_NAMES).text
+            if self.take("="):  # an attribute of the whole graph
+                self.expect("a value", *_NAMES)
+                break
+            while self.take(":"):
+                self.expect("a port", *_NAMES)
+            nodes[name] = self.draft.nodes[name] = None
+        return nodes
+
+    def attributes(self) -> Attributes:
+        """Those attributes in brackets that bear on the graph."""
+        found = {}
+        while self.take("["):
+            while not self.take("]"):
+                name = self.expect("an attribute or ']'", *_NAMES).text
+                value = self.expect("a value", *_NAMES).text if self.take("=") else ""
+                if name in ("label", "dir", "arrowhead", "arrowtail", "style"):
+                    found[name] = value
+                self.take(",", ";")
+        return found
+
+    def join(
+        self, left: dict[str, None], symbol: str, right: dict[str, None], attributes: Attributes
+    ) -> None:
+        self.listed += len(left) * len(right)
+        check_edges(self.listed)
+        if "invis" not in attributes.get("style", ""):  # an invisible edge only steers the layout
+            ends = _ends(symbol, attributes)
+            for a, b in product(left, right):
+                self.draft.add(a, b, *ends)
+
+
+def _ends(symbol: str, attributes: Attributes) -> tuple[str, str]:
+    """The marks that Graphviz draws at an edge's two ends."""
+    at_tail, at_head = _MARKS[symbol[0]], _MARKS[symbol[-1]]
+    if (direction := attributes.get("dir", "").lower()) in ("forward", "back", "both", "none"):
+        at_tail = ARROW if direction in ("back", "both") else TAIL
+        at_head = ARROW if direction in ("forward", "both") else TAIL
+    return _shaped(at_tail, attributes.get("arrowtail", "")), _shaped(
+        at_head, attributes.get("arrowhead", "")
+    )
+
+
+def _shaped(mark: str, shape: str) -> str:
+    return {"none": TAIL, "odot": CIRCLE}.get(shape.lower(), mark)

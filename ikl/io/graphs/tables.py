@@ -1,0 +1,152 @@
+"""The cells of a sheet as a matrix, or else as an edge list, less the notes around them."""
+
+import re
+from itertools import chain
+
+import numpy as np
+
+from ikl.core.errors import IKLError
+from ikl.core.names import key
+from ikl.io.graphs.draft import Draft, Options
+from ikl.io.graphs.edges import from_edges, header_columns, number
+from ikl.io.graphs.headers import MAX_TITLE, Cells, headed
+from ikl.io.graphs.matrix import aligned, counts_rows, from_matrix, is_matrix
+
+_MISSING = ("", "na", "nan", "-", "n/a", "#n/a")
+
+
+def from_cells(cells: Cells, options: Options) -> Draft:
+    """The edges of a matrix or an edge list."""
+    rows = _without_notes(cells)
+    if not rows:
+        raise IKLError("The file is empty. For a graph without edges, write the header 'from,to' alone.")
+    widest = max(map(len, rows))
+    for start in range(max(len(rows) - widest, 0), min(MAX_TITLE + 2, len(rows))):
+        if (draft := _matrix(rows[:start], rows[start:], options)) is not None:
+            return draft
+    if not any(map(header_columns, rows[: MAX_TITLE + 1])):
+        _refuse_broken_matrix(rows)
+    header, body = headed(rows)
+    return from_edges([[_whole(cell) for cell in row] for row in body], options, header)
+
+
+def _is_comment(row: list[str]) -> bool:
+    """A name can start with `#` too, so among other cells a comment needs a space after it."""
+    if row[0].startswith("#"):
+        return len(row) == 1 or row[0].lstrip("#")[:1] in ("", " ")
+    return row[0] == "" and all(re.fullmatch(r":?-{3,}:?", cell) for cell in row[1:])  # a Markdown rule
+
+
+def _without_notes(cells: Cells) -> Cells:
+    """Rows less comments, closing remarks, totals and empty columns on the left."""
+    rows = [row for row in cells if not _is_comment(row)]
+    if rows and (first := cells.index(rows[0])):  # numpy and SNAP write the header as a comment
+        header = list(filter(None, [cells[first - 1][0].lstrip("# "), *cells[first - 1][1:]]))
+        square = len(rows) == len(header) > 3 and all(number(cell) is not None for cell in rows[0])
+        if len(header) == len(rows[0]) and (square or header_columns(header)):
+            rows.insert(0, header)
+    names = set(chain.from_iterable(rows[: MAX_TITLE + 1][:-1]))
+    while len(rows) > 1 and rows[-1][0] not in names and _is_closing(rows[-1]):
+        rows.pop()
+    wide = [next(i for i, cell in enumerate(row) if cell) for row in rows if len(row) > 1]
+    margin = min(wide) if len(wide) > 1 else 0
+    return [row[margin:] or row for row in rows] if margin else rows
+
+
+def _is_closing(row: list[str]) -> bool:
+    if key(row[0]) in ("total", "sum"):  # but not an edge from a node of that name
+        return len(row) > 3 or (len(row) == 3 and row[1] == "")
+    return len(row) == 1 and " " in row[0]
+
+
+def _matrix(above: Cells, body: Cells, options: Options) -> Draft | None:
+    """The graph, if `body` is a square of numbers, perhaps with names beside it or in the last row above."""
+    size, widths = len(body), set(map(len, body))
+    header = above[-1][-size:] if above and len(above[-1]) in (size, size + 1) else None
+    beside = [row[0] for row in body]
+    framed = header is not None and _is_framed(above[-1], body)
+    if not framed and (size == 1 or widths not in ({size}, {size + 1})):
+        return None
+    labelled = framed or widths == {size + 1}
+    values = _values([[*row[labelled:], *[""] * (size + labelled - len(row))] for row in body], framed)
+    if values is None or _is_part(above[:-1] if header else above, size):
+        return None
+    if not framed and not _is_plausible(values, header, beside if labelled else None):
+        return None
+    if header is None and not labelled and above and 2 * len(above[-1]) > max(size, 2):
+        raise IKLError(f"The matrix has {size} rows, but the row above it has {len(above[-1])} names.")
+    if header is None:
+        return from_matrix(values, options, beside if labelled and not counts_rows(beside) else None)
+    return from_matrix(aligned(values, beside, header) if labelled else values, options, header)
+
+
+def _is_framed(top: list[str], body: Cells) -> bool:
+    """Whether the same names run along both sides. Only then is it clear where empty cells lie."""
+    size, widest = len(body), max(map(len, body))
+    if sorted(map(key, top[-size:])) != sorted(key(row[0]) for row in body) or widest > size + 1:
+        return False
+    is_edge = len(top) == widest and number(top[0]) is not None  # the top row of an edge list of numbers
+    return top[0] == "" or (size > 1 and widest > 1 and not is_edge)
+
+
+def _is_part(titles: Cells, size: int) -> bool:
+    """Whether rows that would be dropped as titles are the top of a longer table."""
+    return any(
+        len(row) >= max(size, 2) and (number(row[-1]) is not None or (size < 4 and header_columns(row)))
+        for row in titles
+    )
+
+
+def _is_plausible(values: np.ndarray, header: list[str] | None, beside: list[str] | None) -> bool:
+    """Whether a square of numbers is a matrix, and not a few edges between numbered nodes."""
+    numbered = [names for names in (header, beside) if names and number(names[0]) is not None]
+    if any(len(set(names)) < len(names) for names in numbered):
+        return False
+    listed = bool(header and header_columns(header))
+    if len(values) > 3:
+        return not (listed and values.diagonal().any())
+    if listed or (numbered and values.diagonal().any()):
+        return False
+    if all(map(counts_rows, numbered)):
+        return is_matrix(values)
+    # As edges, the rows of a matrix would join a node to itself or come twice.
+    pairs = {(a, b) for a, b in values[:, :2].tolist() if a != b}
+    return beside is None and len(pairs) < len(values)
+
+
+def _values(rows: Cells, blank_is_zero: bool) -> np.ndarray | None:
+    known: dict[str, float] = {}
+    for cell in chain.from_iterable(rows):
+        if cell not in known:
+            if (value := number(cell)) is None and cell.lower() not in _MISSING:
+                return None
+            known[cell] = np.nan if value is None else value
+    if blank_is_zero:
+        known[""] = 0.0
+    elif rows[0][0] == "":
+        return None  # the corner of a header of numbers
+    values = np.array([[known[cell] for cell in row] for row in rows])
+    values[np.diag(np.isnan(values.diagonal()))] = 0  # a dash or NA, as no node is its own cause
+    return values
+
+
+def _refuse_broken_matrix(rows: Cells) -> None:
+    """Name the fault in a wide table of numbers, which no edge list is."""
+    body = [row for row in rows if len(row) > 3 and sum(number(cell) is None for cell in row[1:6]) < 2]
+    if not body or (len(body[-1]) == 4 and len({row[0] for row in rows}) == len(rows)):  # with row numbers
+        return
+    for row in body:
+        if odd := next((cell for cell in row[1:] if number(cell) is None), None):
+            raise IKLError(f"The matrix holds {odd[:40]!r} where a number should be.")
+    widths = " or ".join(map(str, sorted({len(row) for row in body})[:3]))
+    raise IKLError(
+        f"The table has {len(body)} rows of {widths} cells, so it is neither a square matrix of plain "
+        "numbers nor an edge list. If it is an edge list, head two columns 'from' and 'to'."
+    )
+
+
+def _whole(cell: str) -> str:
+    """numpy writes the node 2 as 2.000e+00, and pandas as 2.0."""
+    if re.fullmatch(r"[0-9]{1,9}\.0+|[0-9]\.[0-9]+0e\+0[0-9]", cell) and float(cell).is_integer():
+        return str(int(float(cell)))
+    return cell
