@@ -1,0 +1,59 @@
+"""The latents behind noisy cells.
+
+A noisy parent does not screen a child off from its grandparents, so a fit to the encoded cells would find
+edges that are not there. The search runs on draws from the posterior instead (stochastic EM).
+"""
+
+import numpy as np
+
+from ikl.latent.vae.identify.families import Design
+from ikl.latent.vae.identify.unmixing import State
+
+NEGLIGIBLE = 1e-3  # noise, as a share of the variance in any direction
+MOVES, DRAWS = 8, 16
+
+
+class Posterior:
+    """A normal approximation for each cell, which the model's own density then corrects."""
+
+    def __init__(self, seen: np.ndarray, precision: np.ndarray, design: Design) -> None:
+        self.seen, self.design = seen, design
+        self.means = np.repeat(design.sums(seen).T / np.maximum(design.sizes, 1), design.sizes, 1)
+        within = seen - self.means
+        self.prior = np.linalg.inv(within @ within.T / seen.shape[1] + 0.1 * np.eye(len(seen)))
+        self.exact = np.linalg.norm(self.prior, 2) < NEGLIGIBLE
+        covariance = np.linalg.inv(precision + self.prior)
+        self.root = np.linalg.cholesky(covariance)
+        self.centre = seen - _times(covariance, self.prior @ within)
+
+    def draw(self, state: State, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Metropolis moves from y that leave the approximation invariant (Crank-Nicolson proposals)."""
+        if self.exact:
+            return y
+        weight, step = self._weights(state, y), 0.8
+        for _ in range(MOVES):
+            tried = self.centre + np.sqrt(1 - step**2) * (y - self.centre) + step * self._noise(rng)
+            other = self._weights(state, tried)
+            taken = other - weight > -rng.exponential(size=len(weight))
+            y, weight = np.where(taken, tried, y), np.where(taken, other, weight)
+            step = min(step * np.exp(taken.mean() - 0.4), 1.0)
+        return y
+
+    def losses(self, state: State, rng: np.random.Generator) -> np.ndarray:
+        """Each cell's log-loss with the latents integrated out, less what is the same for all models."""
+        if self.exact:
+            return state.losses(self.seen, self.design)
+        weights = [self._weights(state, self.centre + self._noise(rng)) for _ in range(DRAWS)]
+        return np.log(DRAWS) - np.logaddexp.reduce(weights)
+
+    def _noise(self, rng: np.random.Generator) -> np.ndarray:
+        return _times(self.root, rng.standard_normal(self.seen.shape))
+
+    def _weights(self, state: State, y: np.ndarray) -> np.ndarray:
+        within = y - self.means
+        return (self.prior @ within * within).sum(0) / 2 - state.losses(y, self.design)
+
+
+def _times(matrices: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Each column times its own matrix, or all times one."""
+    return matrices[0] @ columns if len(matrices) == 1 else np.einsum("nij,jn->in", matrices, columns)

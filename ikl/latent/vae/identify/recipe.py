@@ -1,0 +1,176 @@
+"""The recipe as `DiscrepancyVAE` sees it. Its problems are small, so they are solved on the CPU in float64."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from ikl.core.errors import IKLError
+from ikl.latent.cells import Cells, chunks
+from ikl.latent.vae.identify import agreement, restarts
+from ikl.latent.vae.identify.causal import Arrays, Causal
+from ikl.latent.vae.identify.families import Design
+from ikl.latent.vae.identify.mixing import Mixing, fit_mixing
+from ikl.latent.vae.identify.posterior import Posterior
+from ikl.latent.vae.options import check
+from ikl.latent.vae.recipe import Recipe, Targets
+from ikl.latent.vae.training import Run
+
+SEARCHED, LEAST_EACH = 12_000, 400  # cells that the search uses: in all, or from each condition if more
+BANK, BANK_VALUES = 2048, 2**21  # control cells that the model keeps to generate from
+FRESH = 0.3  # the share of new noise in a kept cell, so that no two generated cells are equal
+MANY_LATENTS = 24  # above this, a third of the restarts are run
+
+
+@dataclass(frozen=True)
+class Options:
+    """`epochs` bounds the rounds of each search, which stops sooner once the graph stands still."""
+
+    epochs: int = 10
+    restarts: int = 6
+    decoder: str = "auto"
+
+    def __post_init__(self) -> None:
+        check(self, choices={"decoder": ("auto", "linear", "polynomial")}, least={})
+
+
+class Identify(Recipe):
+    """Every cell is encoded straight to U, and the likelihood of all conditions chooses graph and targets."""
+
+    Options = Options
+    mixing: Mixing
+    causal: Causal
+    kept: Arrays
+    facts: dict[str, Any]
+
+    def fit(self, train: Cells, validation: Cells, given: Targets, run: Run) -> None:
+        mixing = _once(run, "decoder", partial(self._decoder, train, run))
+        self.mixing = Mixing(**mixing)
+        rng = run.numpy_rng("cells")
+        seen = self._posterior(train, rng)
+        held = self._posterior(validation, rng) if len(validation) > self.latents else seen
+        problem = restarts.Problem(seen, held, given, self.options.epochs, int(rng.integers(2**63)))
+        count = self.options.restarts
+        count = min(count, max(count // 3, 2)) if self.mixing.size > MANY_LATENTS else count
+        results = []
+        with run.bar("restarts", count) as bar:
+            for k in range(count):
+                results.append(_once(run, f"restart {k}", partial(_restart, problem, k, run)))
+                bar.update()
+        order, tied = restarts.ranked(results, held.design)
+        run.best_epoch = order[0]
+        models = [Causal.from_arrays(results[k]) for k in order]
+        found = agreement.aligned(models, seen.seen, seen.design)
+        level, why = agreement.verdict(
+            models[0], *(found[part][: max(tied, 2)] for part in ("edges", "paths"))
+        )
+        self.causal, self.facts = models[0], {"identified": level, "why": why, "given": list(given.items())}
+        self.kept = {
+            "places": self._numbered(results[order[0]]["places"]),
+            "strengths": results[order[0]]["strengths"],
+            "edges": found["edges"].mean(0),
+            "targets": found["targets"].mean(0),
+            "bank": train.dense(train.groups[0][: min(BANK, max(BANK_VALUES // self.genes, 256))]),
+        }
+
+    def _decoder(self, train: Cells, run: Run) -> Arrays:
+        if len(train) < 2 * (self.latents + len(train.conditions)):
+            raise IKLError(
+                f"{len(train):,} training cells are too few for {self.latents} latents and "
+                f"{len(train.conditions)} conditions. Give more cells or ask for fewer latents."
+            )
+        return vars(fit_mixing(train, self.latents, self.options.decoder, run.numpy_rng("decoder")))
+
+    def _posterior(self, cells: Cells, rng: np.random.Generator) -> Posterior:
+        sizes = np.array([len(rows) for rows in cells.groups])
+        caps = np.arange(LEAST_EACH, SEARCHED, 50)
+        cap = caps[max(np.searchsorted(np.minimum(sizes, caps[:, None]).sum(1), SEARCHED) - 1, 0)]
+        caps = np.append(cap * max(len(sizes) // 20, 1), np.full(len(sizes) - 1, cap))  # all lean on controls
+        rows = np.concatenate([rng.permutation(group)[:cap] for group, cap in zip(cells.groups, caps)])
+        y = np.vstack([self.mixing.encode(part) for part in chunks(cells.x[rows])])
+        design = Design(cells.members > 0, np.minimum(sizes, caps))
+        return Posterior(np.ascontiguousarray(y.T), self.mixing.precision(y), design)
+
+    def _numbered(self, places: np.ndarray) -> np.ndarray:
+        """Each latent's number: the user's, or else the lowest that is free, with causes first."""
+        order = [node for node in self.causal.order if places[node] < 0]
+        places = places.copy()
+        places[order] = np.setdiff1d(np.arange(self.latents), places)[: len(order)]
+        return places
+
+    def _placed(self, values: np.ndarray, *axes: int) -> np.ndarray:
+        """With latents under their numbers. Those that the data have no dimension for stay at zero."""
+        spread = np.eye(self.latents)[self.kept["places"]]
+        for axis in axes:
+            values = values @ spread if axis else spread.T @ values
+        return values
+
+    def encode(self, x: Tensor) -> Tensor:
+        y = self.mixing.encode(x.cpu().numpy())
+        return x.new_tensor(self._placed(y @ self.causal.unmixing.T, 1))
+
+    def sample(self, members: Tensor, n: int, rng: Generator, controls: Tensor | None = None) -> Tensor:
+        draws = np.random.default_rng(int(torch.randint(2**62, (), generator=rng, device=rng.device)))
+        bank = self.kept["bank"]
+        x = bank[np.resize(draws.permutation(len(bank)), n)] if controls is None else controls.cpu().numpy()
+        y, acting = self.mixing.encode(x), members.cpu().numpy().reshape(1, -1) > 0
+        z = self.causal.noise(y.T, Design(np.zeros_like(acting), np.array([n])))
+        if controls is None:
+            z = np.sqrt(1 - FRESH**2) * z + FRESH * draws.standard_normal(z.shape)
+        moved = self.causal.generate(z, Design(acting, np.array([n]))).T
+        change = self.mixing.decode(moved) - self.mixing.decode(y)
+        return torch.as_tensor(x + change, dtype=torch.float32, device=members.device)
+
+    def adjacency(self) -> np.ndarray:
+        return self._placed(self.kept["strengths"], 0, 1)
+
+    def targets(self) -> Targets:
+        hits = self._placed(self.causal.marks("labels"), 1)
+        return {k: np.flatnonzero(row).tolist() for k, row in enumerate(hits)} | dict(self.facts["given"])
+
+    @property
+    def absorbs_graph(self) -> bool:
+        return not any(family.parents for family in self.causal.families)
+
+    def loadings(self) -> np.ndarray:
+        linear = self.mixing.weights[1 : 1 + self.mixing.size] * self.mixing.scale
+        return self._placed(np.linalg.solve(self.causal.unmixing.T, linear), 0)
+
+    def stability(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._placed(self.kept["edges"], 0, 1), self._placed(self.kept["targets"], 1)
+
+    def identifiability(self) -> str:
+        return self.facts["why"]
+
+    def saved(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        parts = {"mixing": vars(self.mixing), "causal": self.causal.arrays(), "kept": self.kept}
+        return _tensors(
+            {f"{p}:{name}": a for p, part in parts.items() for name, a in part.items()}
+        ), self.facts
+
+    def restore(self, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
+        parts: dict[str, Arrays] = {"mixing": {}, "causal": {}, "kept": {}}
+        for path, tensor in tensors.items():
+            part, _, name = path.partition(":")
+            parts[part][name] = tensor.cpu().numpy()
+        self.mixing, self.causal = Mixing(**parts["mixing"]), Causal.from_arrays(parts["causal"])
+        self.kept, self.facts = parts["kept"], facts
+
+
+def _restart(problem: restarts.Problem, k: int, run: Run) -> Arrays:
+    result = restarts.restart(problem, k == 0, run.numpy_rng("restart", k))
+    loss = float(result["held_out"] @ problem.validation.design.shares)
+    run.history.append({"stage": "restart", "validation": loss, "edges": int(result["parents"].sum())})
+    return result
+
+
+def _tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(np.ascontiguousarray(array)) for name, array in arrays.items()}
+
+
+def _once(run: Run, name: str, work: Callable[[], Arrays]) -> Arrays:
+    return {key: tensor.cpu().numpy() for key, tensor in run.once(name, lambda: _tensors(work())).items()}

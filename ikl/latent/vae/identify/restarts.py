@@ -1,0 +1,105 @@
+"""One search from a fresh start, and the choice among several."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ikl.latent.vae.identify.causal import Arrays, Causal
+from ikl.latent.vae.identify.families import Design, fit
+from ikl.latent.vae.identify.peel import peel
+from ikl.latent.vae.identify.posterior import Posterior
+from ikl.latent.vae.identify.search import Given, improve, label_gains, price
+from ikl.latent.vae.identify.unmixing import State
+
+SHARE, JITTER = 0.75, 0.25  # of the cells that a later start sees, and the noise on its choices
+TIE = 2.0  # standard errors
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What all restarts share."""
+
+    train: Posterior
+    validation: Posterior
+    given: Given  # each label's latents, by the user's numbers
+    rounds: int
+    seed: int  # of the draws that score a restart, which are the same for all
+
+
+def restart(problem: Problem, first: bool, rng: np.random.Generator) -> Arrays:
+    """A model's arrays, with its held-out losses and the places that the user gave its latents."""
+    seen, design = problem.train.seen, problem.train.design
+    cells = np.flatnonzero((rng.random(seen.shape[1]) < SHARE) | (design.sizes < 50)[design.codes] | first)
+    state = State.of(seen, design, *peel(seen[:, cells], design.take(cells), rng, 0 if first else JITTER))
+    places = _places(state, problem.given)
+    given = {label: np.flatnonzero(np.isin(places, hit)).tolist() for label, hit in problem.given.items()}
+    state, y = improve(state, problem.train, problem.rounds, given, rng)
+    charges = sum(price(m, y.shape[1]) - m.loss for m in state.mechanisms)
+    training = problem.train.losses(state, np.random.default_rng(problem.seed)).sum() + charges
+    held_out = problem.validation.losses(state, np.random.default_rng(problem.seed))
+    state = State.of(y, design, _apart(state), state.families)
+    mechanisms = tuple(fit(state.frame, family, sparse=bool(family.terms)) for family in state.families)
+    model = Causal(state.unmixing, state.frame.bases, mechanisms, design.members.shape[1])
+    facts = {"training": np.array([training]), "held_out": held_out, "places": places}
+    return model.arrays() | facts | {"strengths": _strengths(replace(state, mechanisms=mechanisms))}
+
+
+def _places(state: State, given: Given) -> np.ndarray:
+    """For each latent, the user's number that suits it best, or -1."""
+    from scipy.optimize import linear_sum_assignment
+
+    places = np.full(len(state.mechanisms), -1)
+    if named := sorted({latent for hit in given.values() for latent in hit}):
+        gains = np.log1p(np.maximum(label_gains(state), 0))
+        suits = [sum(gains[label] for label, hit in given.items() if place in hit) for place in named]
+        rows, columns = linear_sum_assignment(np.array(suits), maximize=True)
+        places[columns] = np.array(named)[rows]
+    return places
+
+
+def _apart(state: State) -> np.ndarray:
+    """The unmixing in which each latent without children has loadings orthogonal to its parents'.
+
+    U and U + c·parent fit such a latent equally well, so this is a convention. It suits distinct programmes.
+    """
+    unmixing = state.unmixing.copy()
+    loadings = np.linalg.inv(unmixing)
+    causes = {i for family in state.families for i in family.parents}
+    for family in state.families:
+        if family.node not in causes and not family.cuts:
+            own, parents = loadings[:, family.node], sorted(family.parents)
+            unmixing[family.node] += own @ loadings[:, parents] / (own @ own) @ unmixing[parents]
+    return unmixing
+
+
+def _strengths(state: State) -> np.ndarray:
+    """Causes by effects: the mechanism's root mean square slope, signed as its mean."""
+    strengths = np.zeros_like(state.unmixing)
+    for mechanism in state.mechanisms:
+        for parent, slope in mechanism.slopes(state.frame).items():
+            size = max(np.sqrt(np.mean(slope**2)), 1e-9)
+            strengths[parent, mechanism.family.node] = np.copysign(size, slope.mean())
+    return strengths
+
+
+def excess(held_out: np.ndarray, design: Design) -> tuple[np.ndarray, np.ndarray]:
+    """Each restart's held-out IKL less the lowest, and the standard error of that paired difference.
+
+    The mean over conditions of the log-loss is IKL plus a constant.
+    """
+    shares = design.shares
+    differences = held_out - held_out[np.argmin(held_out @ shares)]
+    means = differences @ shares
+    return means, np.sqrt((differences - means[:, None]) ** 2 @ shares**2)
+
+
+def ranked(results: Sequence[Arrays], design: Design) -> tuple[list[int], int]:
+    """The restarts, best first, and how many of them held-out IKL cannot tell from the lowest.
+
+    Those are ranked by the evidence of the training cells, which charges for each edge.
+    """
+    means, errors = excess(np.array([result["held_out"] for result in results]), design)
+    tied = means <= TIE * errors + 1e-3
+    training = [result["training"][0] for result in results]
+    return np.lexsort([np.where(tied, training, means), ~tied]).tolist(), int(tied.sum())

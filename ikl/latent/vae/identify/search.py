@@ -1,0 +1,223 @@
+"""Local search over edges and targets, in turns with the unmixing."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ikl.latent.vae.identify.families import TIGHT, Family, Frame, Mechanism, Term, fit, reach
+from ikl.latent.vae.identify.posterior import Posterior
+from ikl.latent.vae.identify.unmixing import BLOCK, State, refine
+
+ODDS, PER_CELL = 5.0, 0.002  # nats that an edge must gain: against chance, and against small misfits
+TRIED = 2  # new parents of each kind that are fitted in full, per latent and sweep
+TRIALS = 10  # removals tried with the unmixing refitted, per round
+MOST_PARENTS = 6
+
+Given = Mapping[int, Sequence[int]]
+
+
+def price(mechanism: Mechanism, cells: int) -> float:
+    """Minus the log evidence, plus a charge for each edge, term and cut."""
+    family = mechanism.family
+    parts = len(family.parents) + sum(len(term) - 0.5 for term in family.terms) + len(family.cuts)
+    return mechanism.cost + parts * (ODDS + PER_CELL * cells)
+
+
+def total(state: State) -> float:
+    return sum(price(m, state.frame.u.shape[1]) for m in state.mechanisms) - state.volume
+
+
+def improve(
+    state: State, posterior: Posterior, rounds: int, given: Given, rng: np.random.Generator
+) -> tuple[State, np.ndarray]:
+    """Search until a round changes no family. Gives the state and the last draw of the cells."""
+    y = posterior.seen
+    for turn in range(rounds):
+        before = state.families
+        state = _sweep(_retarget(state, given))
+        for block in _blocks(state, rng):
+            state = refine(state, block, 5 if len(y) <= BLOCK else 1, tolerance=1.0)
+        if state.families == before or turn % 3 == 2:
+            state = _prune(state)
+        y = posterior.draw(state, y, rng)
+        state = State.of(y, posterior.design, state.unmixing, state.families)
+        if state.families == before and (posterior.exact or turn >= 2):
+            break
+    return state, y
+
+
+def pinned(families: Sequence[Family]) -> set[int]:
+    """The latents that cannot take in a linear parent: something depends on them nonlinearly, or cuts them."""
+    return {i for family in families for i in family.curved} | {f.node for f in families if f.cuts}
+
+
+def _blocks(state: State, rng: np.random.Generator) -> Iterator[list[int]]:
+    """Groups of latents that vary together, and so are likeliest to be confused."""
+    left = rng.permutation(len(state.mechanisms)).tolist()
+    closeness = np.abs(np.atleast_2d(np.corrcoef(state.frame.u)))
+    while left:
+        left.sort(key=(-closeness[left[0]]).__getitem__)
+        yield left[:BLOCK]
+        left = left[BLOCK:]
+
+
+def label_gains(state: State) -> np.ndarray:
+    """Labels by latents: the nats gained if the label may change that latent's noise."""
+    frame, members = state.frame, state.frame.design.members
+    sizes = frame.design.sizes
+    gains = np.zeros((members.shape[1], len(state.mechanisms)))
+    cells = np.maximum(sizes @ members, 1)
+    for j, mechanism in enumerate(state.mechanisms):
+        own, variances = sorted(mechanism.family.labels), mechanism.variances(frame.design)
+        residuals = mechanism.residuals(frame)
+        sums, squares = frame.design.sums(np.array([residuals, residuals**2])).T
+        mean, square = sums / np.sqrt(variances) @ members / cells, squares / variances @ members / cells
+        spread = np.maximum(square - mean**2, 1e-9)
+        for k, label in enumerate(own):  # what is already fitted is put back
+            without = replace(mechanism.family, labels=mechanism.family.labels - {label})
+            without = replace(without, cuts=without.cuts - {label})
+            gains[label, j] = fit(frame, without).loss - mechanism.loss
+        other = np.setdiff1d(np.arange(len(gains)), own)
+        shrunk = (spread * cells + 20) / (cells + 20)
+        gains[other, j] = (cells / 2 * (square - spread / shrunk - np.log(shrunk)))[other]
+    return gains
+
+
+def _retarget(state: State, given: Given) -> State:
+    """Move each label to the latent where it gains most, or to none if it gains too little."""
+    gains = label_gains(state)
+    hits = (gains == gains.max(1, keepdims=True)) & (gains > ODDS + np.log(len(state.mechanisms)))
+    hits &= hits.cumsum(1) == 1
+    for label, latents in given.items():
+        hits[label] = np.isin(np.arange(hits.shape[1]), latents)
+    changed = []
+    for family, column in zip(state.families, hits.T):
+        labels = frozenset(np.flatnonzero(column).tolist())
+        if labels != family.labels:
+            changed.append(fit(state.frame, replace(family, labels=labels, cuts=family.cuts & labels)))
+    return state.having(*changed)
+
+
+def _sweep(state: State) -> State:
+    """With the latents fixed, make the best changes to each family, the family that gains most first."""
+    frame, n = state.frame, state.frame.u.shape[1]
+    residuals = np.array([m.residuals(frame) for m in state.mechanisms])
+    hints = _hints(frame, residuals / residuals.std(1, keepdims=True))
+    paths, held = reach(state.families), pinned(state.families)
+
+    def best(j: int) -> tuple[float, Mechanism]:
+        old = state.mechanisms[j]
+        others = {*_smaller(old.family), *_larger(old, frame, hints[:, j], ~paths[j])} - {old.family}
+        others = {f for f in others if j in held or f.cuts or f.parents - f.curved <= old.family.parents}
+        new = min([old, *(fit(frame, family) for family in others)], key=lambda m: price(m, n))
+        return price(old, n) - price(new, n), new
+
+    moves = {j: best(j) for j in range(len(residuals))}
+    for _ in range(4 * len(residuals)):
+        j = max(moves, key=lambda node: moves[node][0])
+        gain, mechanism = moves[j]
+        if gain <= 0:
+            break
+        if not paths[j, list(mechanism.family.parents)].any():
+            state = state.having(mechanism)
+            paths = reach(state.families)
+        moves[j] = best(j)
+    held = pinned(state.families)
+    loose = [f for f in state.families if f.node not in held and f.parents != f.curved]
+    return state.having(*(fit(frame, replace(family, parents=family.curved)) for family in loose))
+
+
+def _hints(frame: Frame, residuals: np.ndarray) -> np.ndarray:
+    """Parents by children: the nats that a curve in the parent takes out of the child's residuals."""
+    hints = []
+    for i, u in enumerate(frame.u):
+        features = np.vstack([u, frame.features((i,))])
+        features -= features.mean(1, keepdims=True)
+        cross = features @ residuals.T
+        gram = features @ features.T + TIGHT / 8 * np.eye(len(features))
+        hints.append((cross * np.linalg.solve(gram, cross)).sum(0) / 2)
+    return np.array(hints)
+
+
+def _smaller(family: Family) -> Iterator[Family]:
+    yield from map(family.without, sorted(family.parents))
+    for term in sorted(family.terms):
+        rest = family.terms - {term}
+        yield replace(family, terms=rest)
+        if len(term) > 1:
+            yield replace(family, terms=rest | {(i,) for i in term})
+    for label in sorted(family.cuts):
+        yield replace(family, cuts=family.cuts - {label})
+
+
+def _larger(mechanism: Mechanism, frame: Frame, hints: np.ndarray, allowed: np.ndarray) -> Iterator[Family]:
+    family, least = mechanism.family, (ODDS + PER_CELL * frame.u.shape[1]) / 2
+    room = len(family.parents) < MOST_PARENTS
+    fresh = [i for i in np.argsort(-hints).tolist() if allowed[i] and hints[i] > least]
+    fresh = [i for i in fresh if (i,) not in family.terms and (room or i in family.parents)]
+    for i in fresh[:TRIED]:
+        yield family.with_term((i,))
+        yield replace(family, parents=family.parents | {i})
+    for pair in _pairs(mechanism, frame, np.flatnonzero(allowed) if room else sorted(family.parents), least):
+        yield family.with_term(pair)
+        yield replace(family, terms=family.terms - {(i,) for i in pair}).with_term(pair)
+    if len(family.curved) > 2 and any(len(term) > 1 for term in family.terms):
+        yield family.with_term(tuple(sorted(family.curved)))
+        yield replace(family, terms=frozenset([tuple(sorted(family.curved))]))
+    if family.parents:
+        yield from (replace(family, cuts=family.cuts | {k}) for k in sorted(family.labels - family.cuts)[:4])
+
+
+def _pairs(mechanism: Mechanism, frame: Frame, among: Sequence[int], least: float) -> list[Term]:
+    """Pairs of latents whose product shows in the residuals."""
+    if len(among) < 2:
+        return []
+    residuals, u = mechanism.residuals(frame), frame.u[among]
+    scores = np.triu(((u * residuals) @ u.T) ** 2, 1) / residuals.var() / len(residuals) / 2
+    a, b = np.unravel_index(np.argsort(-scores, axis=None)[:TRIED], scores.shape)
+    pairs = [(int(among[i]), int(among[k])) for i, k in zip(a, b) if scores[i, k] > least / 4]
+    return [pair for pair in pairs if pair not in mechanism.family.terms]
+
+
+def _prune(state: State) -> State:
+    """Remove what the unmixing can absorb. With the latents fixed, such an edge looks needed."""
+    frame, n = state.frame, state.frame.u.shape[1]
+    trials = []
+    for old in state.mechanisms:
+        for parent in sorted(old.family.parents):
+            straight = old.family.without(parent)
+            straight = replace(straight, parents=straight.parents | {parent})
+            trials.append((price(fit(frame, straight), n) - price(old, n), old.family.node, parent))
+    for loss, node, parent in sorted(trials)[:TRIALS]:
+        if loss < 0.1 * n:
+            trial = state.having(fit(state.frame, state.families[node].without(parent)))
+            for between in sorted(trial.families[node].parents):
+                if parent in trial.families[between].parents:
+                    trial = _reaimed(trial, between, parent)
+            trial = refine(trial, _around(state.families, node, parent), 4, tolerance=2.0)
+            state = min(state, trial, key=total)
+    return state
+
+
+def _reaimed(state: State, node: int, parent: int) -> State:
+    """The best of some large steps from U to U + c·parent, which small steps would not reach."""
+    touched = [family for family in state.families if node in {family.node, *family.parents}]
+    bases = {term: basis for term, basis in state.frame.bases.items() if node not in term}
+    tried = [state]
+    for step in -2, -1.2, -0.7, -0.3, 0.3, 0.7, 1.2, 2:
+        u, unmixing = state.frame.u.copy(), state.unmixing.copy()
+        scale = (u[node] + step * u[parent]).std()
+        for rows in u, unmixing:
+            rows[node] = (rows[node] + step * rows[parent]) / scale
+        frame = Frame(u, state.frame.design, dict(bases))
+        moved = State(unmixing, frame, state.mechanisms).having(*(fit(frame, family) for family in touched))
+        tried = [min(*tried, moved, key=total)]
+    return tried[0]
+
+
+def _around(families: Sequence[Family], node: int, parent: int) -> list[int]:
+    """An edge's ends, then their parents and children, then other latents, up to a block."""
+    near = [node, parent, *families[node].parents, *families[parent].parents]
+    near += [family.node for family in families if family.parents & {node, parent}]
+    return list(dict.fromkeys([*near, *range(len(families))]))[:BLOCK]
