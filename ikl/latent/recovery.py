@@ -40,7 +40,7 @@ class Recovery(Result):
         return jsonable(vars(self))
 
 
-def recovery(model: Any, truth: Any, cells: Any, latents: pd.DataFrame) -> Recovery:
+def measure_recovery(model: Any, truth: Any, cells: Any, latents: pd.DataFrame) -> Recovery:
     """Judge a model with `graph`, `targets` and `encode` against a truth with `graph` and `targets`.
 
     `latents` are the true latents of `cells`. Latents are matched one to one for the largest total of
@@ -51,7 +51,7 @@ def recovery(model: Any, truth: Any, cells: Any, latents: pd.DataFrame) -> Recov
     >>> world = paper_chain()
     >>> cells, latents = world.data(50)
     >>> flipped = SimpleNamespace(graph=world.graph, targets=world.targets, encode=lambda cells: -2 * latents)
-    >>> recovery(flipped, world, cells, latents)
+    >>> measure_recovery(flipped, world, cells, latents)
     The graph is at SHD 0 from the truth, which has 4 edges. 100% of the targets are right...
     """
     encoded = model.encode(cells)
