@@ -7,7 +7,7 @@ from typing import Any
 from ikl.core.errors import IKLError
 from ikl.core.graph import Edge, Graph
 from ikl.core.names import Name, Names
-from ikl.core.result import jsonable
+from ikl.core.result import Section, jsonable
 from ikl.core.text import count
 from ikl.graphs.cuts import cutting_sets
 from ikl.graphs.pdag import Pair, Pdag
@@ -33,6 +33,14 @@ class Suggestion(list[list[Name]]):
             stay = count(len(self.open), "edge stays", "edges stay")
             return f"{need if self else 'No allowed experiment helps.'} {stay} open."
         return f"{need} An IKL of 0 would {'then ' if self else ''}decide every edge."
+
+    def sections(self) -> list[Section]:
+        """The experiments and the open edges, as lines of text."""
+        runs = [
+            f"intervene on {', '.join(map(str, nodes))}" if nodes else "observe, with no target"
+            for nodes in self
+        ]
+        return [("Experiments", runs), ("Edges that stay open", [f"{a} -- {b}" for a, b in self.open])]
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain data that is valid JSON."""

@@ -16,7 +16,6 @@ from ikl.graphs.pdag import Pair, Pdag
 Costs = Callable[[list[tuple[Name, tuple[Name, ...]]]], np.ndarray]
 Member = dict[int, Clique]  # the parents within a component, for all of its nodes or for some
 BUDGET = 30_000  # families; enough to exhaust a clique of 12 nodes
-PER_NODE = 30  # further families, so that a large sparse class is exhausted too
 INFINITE = 1e6  # stands in for an infinite cost, so that fewer infinite families are better
 NUDGE = 1e-12  # per changed family, so that rounding does not decide ties
 STEPS = 20  # families that a local search may visit for each one that it may price
@@ -31,11 +30,11 @@ class Extremes(NamedTuple):
     exhausted: bool
 
 
-def extremes(graph: Graph, costs: Costs, budget: int | None = None) -> Extremes:
+def extremes(graph: Graph, costs: Costs, budget: int = BUDGET) -> Extremes:
     """The consistent extensions of a CPDAG or PDAG with the least and the greatest cost.
 
-    `costs` prices a list of (node, parents), and is asked about `budget` families at most, or about one
-    member if that is more; the default suits a quick estimator. Chain components that fit the budget are
+    `costs` prices a list of (node, parents), and is asked about `budget` families at most (per 1,000 nodes,
+    in a larger graph), or about one member if that is more. Chain components that fit the budget are
     solved exactly from one batch, and the others by local search.
 
     >>> def costs(families):
@@ -52,11 +51,9 @@ def extremes(graph: Graph, costs: Costs, budget: int | None = None) -> Extremes:
 class Search:
     """A search of a graph's consistent extensions. Ties go to `start`, which must be one of them."""
 
-    def __init__(
-        self, graph: Graph, costs: Costs, budget: int | None = None, start: Graph | None = None
-    ) -> None:
+    def __init__(self, graph: Graph, costs: Costs, budget: int = BUDGET, start: Graph | None = None) -> None:
         self.pdag = pdag = Pdag.closed(graph)
-        budget = BUDGET + PER_NODE * len(graph.nodes) if budget is None else budget
+        budget = budget * max(len(graph.nodes), 1000) // 1000
         self._costs, self._budget = costs, budget
         start = start or extension(graph)
         self._rank = {pdag.position[name]: float(r) for r, name in enumerate(start.order)}

@@ -1,11 +1,12 @@
 """Unblocked paths from an environment's targets (Wildberger et al. 2023, section 3.4)."""
 
 from collections.abc import Collection, Iterable
+from functools import cache
 
 from ikl.core.errors import IKLError
-from ikl.core.graph import Graph
+from ikl.core.graph import Edge, Graph
 from ikl.core.names import Name, Names, canonical, listing
-from ikl.graphs.targets import Targets, matched, target_sets
+from ikl.graphs.targets import Targets, matched, signatures, target_sets
 
 
 def unblocked_path(
@@ -37,6 +38,23 @@ def _path(graph: Graph, targets: Collection[Name], node: Name, given: Collection
             toward[parent] = here
             queue.append(parent)
     return None
+
+
+def passing_edges(graph: Graph, sets: Collection[Collection[Name]]) -> list[Edge]:
+    """A DAG's edges that meet a condition of Theorem 19 under some target set, fixed by the CPDAG or not."""
+    marks = dict(zip(graph.nodes, signatures(graph.nodes, sets)))
+
+    @cache
+    def sparing(mark: int) -> set[Name]:
+        """The targets of the sets that leave alone a node with this signature."""
+        return {node for node, own in marks.items() if own & ~mark}
+
+    return [
+        (i, j)
+        for i, j in graph.edges
+        if _path(graph, sparing(marks[j]), i, set(graph.parents[j]) - {i})
+        or _path(graph, sparing(marks[i]), j, set(graph.parents[i]))
+    ]
 
 
 def flipped_terms(truth: Graph, candidate: Graph, targets: Targets) -> list[tuple[Name, Name]]:

@@ -17,7 +17,9 @@ def expectation_bound(ikl: float, bound: float = 1.0, rho: float = 0.05) -> floa
     0.1
     """
     if not isinstance(ikl, Real) or not ikl >= 0:
-        raise IKLError(f"ikl must be a number from 0 up, not {ikl!r}. For an estimate, pass score.interval[1].")
+        raise IKLError(
+            f"ikl must be a number from 0 up, not {ikl!r}. For an estimate, pass score.interval[1]."
+        )
     if not isinstance(bound, Real) or not 0 < bound < math.inf:
         raise IKLError(f"bound is the largest size of f, so it must be positive and finite, not {bound!r}.")
     if not isinstance(rho, Real) or not 0 < rho <= 1:

@@ -5,7 +5,12 @@ import random
 from functools import cache
 from itertools import combinations, cycle, islice, permutations
 
+import numpy as np
+
 from ikl.core.graph import Graph
+
+# 1 widens the slow checks to every small case; 2 also takes every labelling of a 4-node DAG.
+EXHAUSTIVE = int(os.environ.get("IKL_TEST_EXHAUSTIVE") or 0)
 
 
 def subsets(items):
@@ -109,10 +114,10 @@ def passes(dag, edge, targets):
 def small_cases(n):
     """Every DAG with every family of one or two target sets.
 
-    At four nodes this takes one labelling of each DAG, unless IKL_TEST_EXHAUSTIVE is set.
+    At four nodes this takes one labelling of each DAG, unless IKL_TEST_EXHAUSTIVE is 2.
     """
     dags = all_dags(n)
-    if n > 3 and not os.environ.get("IKL_TEST_EXHAUSTIVE"):
+    if n > 3 and EXHAUSTIVE < 2:
         labels = list(permutations(range(n)))
         dags = {
             min(tuple(sorted((p[a], p[b]) for a, b in dag)) for p in labels): dag for dag in dags
@@ -127,3 +132,35 @@ def random_cases(seed, count, sizes=(5, 6, 7)):
         while len(dag := random_dag(rng, n)) > 15:  # a larger class is slow to list
             pass
         yield dag, n, random_targets(rng, n)
+
+
+def moments(model, nodes):
+    """A linear-Gaussian model's mean and covariance on some nodes."""
+    every = model.graph.nodes
+    weights, intercepts, variances = model.arrays(every)
+    mixing = np.linalg.inv(np.eye(len(every)) - weights)[[every.index(node) for node in nodes]]
+    return mixing @ intercepts, mixing * variances @ mixing.T
+
+
+def exact_ikls(envs, dags, n):
+    """The pooled IKL of each DAG in linear-Gaussian environments, from second moments with a constant."""
+    seconds = []
+    for model in envs.sources.values():
+        mean, covariance = moments(model, range(n))
+        seconds.append(np.pad(covariance, (0, 1)) + np.outer([*mean, 1], [*mean, 1]))
+
+    def entropy(second, node, above):
+        at = [n, *above, node]
+        return np.log(np.linalg.cholesky(second[np.ix_(at, at)])[-1, -1])
+
+    @cache
+    def loss(node, above):
+        hit = [node in targets for targets in envs.targets.values()]
+        alone = [second for second, target in zip(seconds, hit) if not target]
+        own = sum(entropy(second, node, above) for second, target in zip(seconds, hit) if target)
+        return own + len(alone) * entropy(np.mean(alone, 0), node, above)
+
+    joint = sum(np.linalg.slogdet(second)[1] / 2 for second in seconds)
+    return {
+        dag: (sum(loss(v, frozenset(parents(dag, v))) for v in range(n)) - joint) / len(envs) for dag in dags
+    }

@@ -1,0 +1,181 @@
+"""Adding up terms from environments that observe different variables."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from math import nan
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtr, stdtrit
+
+from ikl.backends.layout import Family, Fit
+from ikl.core.graph import Graph
+from ikl.core.model import Model
+from ikl.core.names import Name
+from ikl.scoring.baseline import find_baseline
+from ikl.scoring.entries import Entries
+from ikl.scoring.findings import Findings
+from ikl.scoring.marginal import induced, within
+from ikl.scoring.parts import Parents, Parts
+from ikl.scoring.score import Score
+from ikl.scoring.scorer import ZERO, Scorer
+from ikl.scoring.spread import Spread
+
+Cells = Mapping[Name, Collection[Name]]  # by environment, some nodes
+
+
+class Ledger:
+    """Terms and residuals by environment, with each row's share of them."""
+
+    def __init__(self, parts: Parts) -> None:
+        self.parts, self.envs, self.settings, self.names = parts, parts.envs, parts.settings, parts.names
+        self.terms: dict[tuple[Name, Name], float] = defaultdict(float)
+        self.residual = dict.fromkeys(self.names, 0.0)
+        self.notes: list[str] = []
+        self.variance = 0.0  # what the rows do not show
+        self._floor = 0.0  # the variance where every term is 0
+        self._rows: dict[Name, Any] = dict.fromkeys(self.names, 0.0)
+        self._used: dict[Scorer, None] = {}
+
+    def add_terms(self, parents: Parents, model: Model | None, cells: Cells, joint: Cells) -> None:
+        """Add the cells' cross-entropies, under the model or else the fit, and take off their own entropies.
+
+        Where a cell is also in `joint`, that last step is left to `add_joint`.
+        """
+        for scorer, some in self.parts.family_parts({v: parents[v] for v in set().union(*cells.values())}):
+            families = [scorer.family((node, tuple(above))) for node, above in some.items()]
+            where = moving = _where(scorer, families, cells)
+            if model is None:
+                # The rows that a mechanism is fitted to move the result, even where their cell is not counted.
+                moving = where | (scorer.layout.weights(self.settings.fit)[[i for i, _ in families]] > 0)
+                self._book(
+                    scorer, families, where, scorer.backend.cross_entropies(families, self.settings.fit)
+                )
+                self._book_rows(scorer, families, moving, -1, self.settings.fit)
+                self._add_floor(scorer, families, moving, fitted=True)
+            else:
+                self.add_model(scorer, families, within(model, scorer.layout.variables), where)
+            if (alone := moving & ~_where(scorer, families, joint)).any():
+                self._book(scorer, families, where & alone, -scorer.backend.entropies(families, alone))
+                self._book_rows(scorer, families, alone, 1)
+
+    def add_model(
+        self, scorer: Scorer, families: list[Family], model: Model, where: np.ndarray, bias: Any = 0.0
+    ) -> None:
+        """Add some cross-entropies of a model on the part's variables, less their `bias`."""
+        nodes = [node for node, _ in families]
+        self._book(scorer, families, where, scorer.cross_entropies(families, model)[nodes] - bias)
+        self._add_floor(scorer, families, where, fitted=False)
+        for env, rows in enumerate(scorer.sampled.model_log_densities(model) if scorer.sampled else ()):
+            self._rows[scorer.layout.environments[env]] -= rows[nodes][where[:, env]].sum(0)
+
+    def add_joint(self, names: Sequence[Name], graph: Graph) -> None:
+        """Take a graph's own entropies off its terms in these environments, and add its residual."""
+        scorer, reference = self.parts.part(names, graph.nodes), self.settings.reference
+        scorer.settings = replace(scorer.settings, reference=reference and induced(reference, graph.nodes))
+        families, targets = scorer.families(graph), scorer.layout.targets
+        baseline = find_baseline(scorer, Entries(scorer, [graph]))
+        entropies = scorer.backend.entropies(families, np.ones(targets.shape, bool))
+        self._book(scorer, families, ~targets, -entropies)
+        self._book_rows(scorer, families, targets, -1)
+        self.residual.update(
+            zip(scorer.layout.environments, (entropies.sum(0) - baseline.entropies).tolist())
+        )
+        if not scorer.sampled:
+            return
+        if baseline.families is None:
+            rows = scorer.sampled.joint_log_densities()
+        else:
+            assert baseline.own is not None
+            rows = Spread(scorer.sampled).total(baseline.families, "pooled", baseline.own)
+        for name, values in zip(scorer.layout.environments, rows):
+            self._rows[name] += values
+
+    def _book(self, scorer: Scorer, families: list[Family], where: np.ndarray, values: np.ndarray) -> None:
+        layout, self._used[scorer] = scorer.layout, None
+        for at, env in np.argwhere(where).tolist():
+            self.terms[layout.environments[env], layout.variables[families[at][0]]] += float(values[at, env])
+
+    def _book_rows(
+        self, scorer: Scorer, families: list[Family], where: np.ndarray, sign: int, fit: Fit | None = None
+    ) -> None:
+        """Add the cells' log-densities, under the fit or else under each environment's own conditional."""
+        if scorer.sampled and where.any():
+            chunks = defaultdict(list)
+            for env, chunk in scorer.sampled.log_densities(
+                families, fit or "pooled", ~where if fit else where
+            ):
+                chunks[scorer.layout.environments[env]].append(chunk[where[:, env]].sum(0, dtype=float))
+            for name, values in chunks.items():
+                self._rows[name] += sign * np.concatenate(values)
+
+    def _add_floor(self, scorer: Scorer, families: list[Family], where: np.ndarray, fitted: bool) -> None:
+        """Each parameter of a conditional adds noise, less one share for a mechanism fitted to the same rows."""
+        if scorer.sampled:
+            inverse = where / scorer.sampled.rows.effective
+            noise = (inverse**2).sum(1) - fitted * (inverse.sum(1) / np.maximum(where.sum(1), 1)) ** 2
+            self._floor += scorer.sampled.sizes(families) @ noise / (2 * len(self.names) ** 2)
+
+    def _error(self) -> tuple[float, float]:
+        """The standard error, and its degrees of freedom."""
+        moves = []  # how far each row moves the mean over environments
+        by_group: dict[Any, float] = defaultdict(float)
+        for name, values in self._rows.items():
+            if np.ndim(values):
+                table: Any = self.envs.sources[name]
+                scale = len(self.names) * np.sqrt((len(values) - 1) * len(table))
+                moves.append((values - values.mean()) / scale)
+                if self.envs.groups is not None:
+                    for group, total in (
+                        pd.Series(moves[-1]).groupby(table[self.envs.groups].to_numpy()).sum().items()
+                    ):
+                        by_group[group] += total
+        variance, freedom = sum(move @ move for move in moves), 1e9
+        if len(by_group) > 1:
+            freedom = len(by_group) - 1
+            variance = max(variance, sum(total**2 for total in by_group.values()) * (1 + 1 / freedom))
+        return float(np.sqrt(max(variance, self._floor) + self.variance)), freedom
+
+    def score(self, graph: Graph, what: str) -> Score:
+        """The result. `what` ends the description of the method."""
+        value = (sum(self.terms.values()) + sum(self.residual.values())) / len(self.names)
+        stderr, reach, p_value = 0.0, 0.0, float(value <= ZERO)
+        if not np.isfinite(value):
+            name, node = next(cell for cell, term in self.terms.items() if not np.isfinite(term))
+            self.notes.append(f"Infinite at node {str(node)!r} in environment {str(name)!r}.")
+            stderr = 0.0 if self.parts.exact else nan
+        elif not self.parts.exact:
+            stderr, freedom = self._error()
+            reach = float(stdtrit(freedom, 0.975)) * stderr
+            p_value = float(stdtr(freedom, -value / stderr)) if stderr else nan
+        estimator = "exact" if self.parts.exact else self.settings.estimator
+        notes = [note for scorer in self._used for note in scorer.backend.notes]
+        return Score(
+            value=value,
+            stderr=stderr,
+            interval=(value - reach, value + reach),
+            p_value=p_value,
+            method=f"{'exact' if self.parts.exact else f'estimated by the {estimator} estimator'}; {what}",
+            graph=graph,
+            settings=self.settings,
+            explain=self._tables,
+            investigate=lambda: Findings((), "Findings need every variable in every environment."),
+            estimator=estimator,
+            notes=tuple(self.notes),
+            data_notes=tuple(dict.fromkeys([*self.envs.notes, *notes])),
+        )
+
+    def _tables(self) -> tuple[pd.DataFrame, pd.Series]:
+        names, variables = self.envs.names, self.envs.variables
+        index = pd.Index(names, name="environment", tupleize_cols=False)
+        terms = [[self.terms.get((name, node), nan) for node in variables] for name in names]
+        residual = pd.Series([self.residual[name] for name in names], index, name="residual")
+        return pd.DataFrame(terms, index, pd.Index(variables, tupleize_cols=False)), residual
+
+
+def _where(scorer: Scorer, families: list[Family], cells: Cells) -> np.ndarray:
+    """The cells as a mask, family by environment."""
+    nodes = [scorer.layout.variables[i] for i, _ in families]
+    return np.array([[node in cells.get(name, ()) for name in scorer.layout.environments] for node in nodes])

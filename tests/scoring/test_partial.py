@@ -1,0 +1,231 @@
+"""Partly observed environments, the restricted IKL, and the cases where the paper needs correcting."""
+
+import math
+from itertools import product
+
+import numpy as np
+import pytest
+
+import ikl
+from ikl import Linear
+from ikl.scoring.marginal import marginal
+from tests import worlds
+from tests.graphs import brute
+
+
+def unit(edges, nodes=()):
+    graph = ikl.Graph(edges, nodes)
+    return ikl.GaussianModel({v: Linear(dict.fromkeys(above, 1.0)) for v, above in graph.parents.items()})
+
+
+def soft(model, *nodes):
+    changes = [ikl.replace(v, Linear(dict.fromkeys(model.graph.parents[v], 2.0), 1.0, 2.0)) for v in nodes]
+    return model.intervene(*changes)
+
+
+def panels(**listed):
+    """Exact environments from (model, observed variables, targets)."""
+    sources = {name: marginal(model, list(seen)) for name, (model, seen, _) in listed.items()}
+    return ikl.Environments(sources, {name: list(entry[2]) for name, entry in listed.items()})
+
+
+def binary_model(rng, graph):
+    tables = {}
+    for v, above in graph.parents.items():
+        rows = 0.1 + 0.8 * rng.dirichlet([0.5, 0.5], (2,) * len(above))
+        tables[v] = ikl.Table([0, 1], rows, dict.fromkeys(above, (0, 1)))
+    return ikl.CategoricalModel(tables)
+
+
+def marginal_kl(p, q, nodes):
+    """The KL between two models' marginals, by the closed form or by listing every outcome."""
+    nodes = list(nodes)
+    if isinstance(p, ikl.GaussianModel):
+        (m, s), (n, t) = brute.moments(p, nodes), brute.moments(q, nodes)
+        spread = np.trace(np.linalg.solve(t, s + np.outer(m - n, m - n)))
+        return (spread - len(nodes) + np.linalg.slogdet(t)[1] - np.linalg.slogdet(s)[1]) / 2
+
+    def table(model):
+        cells = np.zeros((2,) * len(nodes))
+        for states in product([0, 1], repeat=len(model.graph.nodes)):
+            x = dict(zip(model.graph.nodes, states))
+            chances = [t.probabilities[(*map(x.get, t.parents), x[v])] for v, t in model.mechanisms.items()]
+            cells[tuple(map(x.get, nodes))] += math.prod(chances)
+        return cells
+
+    return float((table(p) * np.log(table(p) / table(q))).sum())
+
+
+MAKERS = [worlds.gaussian_model, binary_model]
+CHAIN, FORK = unit(["XY", "YZ"]), ikl.Graph(["12", "13"])
+
+
+@pytest.mark.parametrize("make", MAKERS)
+def test_example_11(make):
+    rng = np.random.default_rng(0)
+    p, q = make(rng, FORK), make(rng, FORK)
+    envs = panels(one=(p, "12", ""), two=(p, "13", ""))
+    found = ikl.score(envs, q)
+    assert 2 * found.value == pytest.approx(marginal_kl(p, q, "12") + marginal_kl(p, q, "13"))
+    assert found.terms.loc["one", "1"] == pytest.approx(found.terms.loc["two", "1"])
+    assert ikl.score(envs, p).value == pytest.approx(0, abs=1e-9) and "lower bound" in found.method
+
+
+@pytest.mark.parametrize("make", MAKERS)
+def test_random_panels_give_the_marginal_kl_or_a_lower_bound(make):
+    rng, kinds = np.random.default_rng(1), set()
+    for _ in range(30):
+        graph = worlds.random_dag(rng, 5, 1.3)
+        p, q, nodes = make(rng, graph), make(rng, graph), graph.nodes
+        seen, target = [nodes[i] for i in rng.choice(5, 3, replace=False)], nodes[rng.integers(5)]
+        change = ikl.replace(target, make(rng, graph).mechanisms[target])
+        envs = panels(obs=(p, nodes, ""), e=(p.intervene(change), seen, [target]))
+        found = ikl.score(envs, q)
+        share = found.worst_environments().loc["e", "ikl"]
+        assert found.value == pytest.approx(found.worst_environments()["ikl"].mean())
+        assert share <= marginal_kl(p.intervene(change), q.intervene(change), nodes) + 1e-9
+        ancestral = any(ikl.unblocked_path(graph, [target], node) for node in seen)
+        kinds.add(plain := not ancestral or {target, *graph.parents[target]} <= set(seen))
+        if plain:
+            assert share == pytest.approx(marginal_kl(p.intervene(change), q.intervene(change), seen))
+        else:
+            whole = [v for v in seen if v != target and set(graph.parents[v]) <= set(seen)]
+            full = ikl.score(ikl.Environments.from_model(p, {"e": [change]}), q)
+            assert share == pytest.approx(full.terms.loc["e", whole].sum())
+            assert all(repr(v) in found.notes[0] for v in set(seen) - {*whole, target})
+        for candidate, fit in [(p, "pooled"), (graph, "pooled"), (graph, "observational")]:
+            assert ikl.score(envs, candidate, fit=fit).value == pytest.approx(0, abs=1e-9)
+    assert kinds == {True, False}
+
+
+def test_hidden_nodes_are_not_targets():
+    """With Y hidden and cut loose, as Example 11 would have it, the true chain would score above 0."""
+    as_target = CHAIN.intervene(ikl.replace("Y", Linear({}, 0, 2.0)))
+    assert marginal_kl(CHAIN, as_target, "XZ") > 0.1
+    envs = panels(a=(CHAIN, "XY", ""), b=(CHAIN, "YZ", ""), c=(CHAIN, "XZ", ""))
+    assert ikl.score(envs, CHAIN).value == pytest.approx(0, abs=1e-9)
+
+
+def three_panels(truth):
+    return panels(a=(truth, "XY", ""), b=(truth, "YZ", ""), c=(truth, "XZ", ""))
+
+
+def test_a_third_panel_refutes_a_graph_that_the_other_two_fit():
+    truth = unit(["XY", "YZ", "XZ"])
+    fitted = ikl.markov_projection(truth, CHAIN.graph)
+    assert ikl.score(three_panels(truth), CHAIN.graph).value == pytest.approx(
+        marginal_kl(truth, fitted, "XZ") / 3
+    )
+
+
+def test_an_experiment_whose_target_is_hidden_is_no_control():
+    envs = panels(obs=(CHAIN, "XYZ", ""), e=(soft(CHAIN, "X"), "YZ", "X"))
+    reverse = ikl.Graph(["ZY", "YX"])
+    terms = ikl.score(envs, reverse, fit="observational").terms
+    assert terms.loc["obs"].tolist() == pytest.approx([0, 0, 0], abs=1e-9)
+    assert terms.loc["e", ["Y", "Z"]].sum() == pytest.approx(marginal_kl(soft(CHAIN, "X"), CHAIN, "YZ"))
+
+
+@pytest.mark.parametrize("make", MAKERS)
+@pytest.mark.parametrize("bare", [True, False])
+def test_estimates_scatter_about_the_exact_value_as_their_errors_say(make, bare):
+    rng, graph = np.random.default_rng(5), ikl.Graph(["XY", "YZ", "XZ", "ZW"])
+    truth, wrong = make(rng, graph), ikl.Graph(["XY", "YZ", "ZW"])
+    hit = truth.intervene(ikl.replace("Y", make(rng, graph).mechanisms["Y"]))
+    envs = panels(a=(truth, "XYZ", ""), b=(truth, "XZW", ""), c=(hit, "YZW", "Y"))
+    candidate = wrong if bare else make(rng, wrong)
+    exact, estimator = ikl.score(envs, candidate).value, "categorical" if truth.states else "gaussian"
+    scores = [ikl.score(envs.sample(1500, seed), candidate, estimator=estimator) for seed in range(8)]
+    errors = np.array([(score.value - exact) / score.stderr for score in scores])
+    assert exact > 0.005 and abs(errors.mean()) < 1.2 and 0.4 < errors.std() < 1.8
+
+
+def test_tables_with_groups_custom_models_and_the_nonlinear_estimator():
+    class Mine:
+        graph = CHAIN.graph
+        sample, log_density = staticmethod(CHAIN.sample), staticmethod(CHAIN.log_density)
+
+    envs = panels(a=(CHAIN, "XY", ""), b=(soft(CHAIN, "Y"), "YZ", "Y")).sample(400)
+    assert ikl.score(envs, Mine()).value == pytest.approx(ikl.score(envs, CHAIN).value)
+    tables = {name: table.assign(plate=np.arange(400) % 8) for name, table in envs.sources.items()}
+    plain = ikl.score(envs, CHAIN)
+    grouped = ikl.score(ikl.Environments(tables, envs.targets, groups="plate"), CHAIN)
+    assert grouped.value == pytest.approx(plain.value, abs=0.005) and grouped.stderr >= 0.99 * plain.stderr
+    envs = panels(a=(CHAIN, "XYZ", ""), b=(soft(CHAIN, "X"), "XY", "X")).sample(400)
+    board = ikl.compare(
+        envs, {"true": CHAIN.graph, "reverse": ikl.Graph(["YX", "YZ"])}, estimator="nonlinear"
+    )
+    assert abs(board["true"].value) < 0.03 < board["reverse"].value
+
+
+TRUTH = unit(["12", "23", "24", "34", "35"])
+FLIPPED = ikl.Graph(["21", "23", "24", "43", "35"])
+
+
+@pytest.mark.parametrize("hidden", ["", "4"])
+def test_example_21_equation_18(hidden):
+    q = ikl.markov_projection(TRUTH, FLIPPED)
+    found = ikl.restricted_ikl(panels(e1=(soft(TRUTH, "5", *hidden), "235", "5")), q)
+    assert found.value == pytest.approx(0, abs=1e-9) and found.edges == (("3", "5"),)
+
+
+@pytest.mark.parametrize(("hidden", "terms"), [("", [0.797267, 0]), ("1", [1.797267, 0.297267])])
+def test_example_21_equation_19(hidden, terms):
+    e2 = (soft(TRUTH, "3", *hidden), "234", "3")
+    found = ikl.restricted_ikl(panels(e2=e2), ikl.markov_projection(TRUTH, FLIPPED))
+    assert found.terms.loc["e2", ["4", "2"]].tolist() == pytest.approx(terms, abs=1e-6)
+    assert found.value == pytest.approx(sum(terms), abs=1e-6) and found.edges == (("2", "3"), ("4", "3"))
+    envs = panels(obs=(TRUTH, "12345", ""), e2=e2)
+    assert ikl.restricted_ikl(envs, FLIPPED).value == pytest.approx(sum(terms) / 2, abs=1e-6)
+    sampled = ikl.restricted_ikl(envs.sample(3000), FLIPPED)
+    assert abs(sampled.value - sum(terms) / 2) < 3 * sampled.stderr < 0.3 and "wrong" in repr(sampled)
+
+
+def test_restricted_paths_never_pass_through_hidden_nodes():
+    truth = unit(["ab", "bc", "cd"])
+    found = ikl.restricted_ikl(panels(e=(soft(truth, "a"), "acd", "a")), truth)
+    assert found.edges == () and "nothing was checked" in found.summary()
+
+
+def test_with_hidden_variables_the_true_model_can_score_above_zero():
+    assert ikl.restricted_ikl(panels(e=(soft(CHAIN, "X", "Z"), "YZ", "Z")), CHAIN).value > 0.1
+
+
+def test_a_bare_graph_needs_controls_for_the_restricted_ikl():
+    envs = panels(obs=(CHAIN, "XY", ""), e=(soft(CHAIN, "Y"), "YZ", "Y"))
+    with pytest.raises(ikl.IKLError, match="No observational environment observes 'Z', 'Y'"):
+        ikl.restricted_ikl(envs, CHAIN.graph)
+
+
+def test_theorem_19_needs_an_observational_environment():
+    truth = unit(["12"])
+    envs = ikl.Environments.from_model(truth, {"a": [ikl.do("1", 0.0)], "b": [ikl.do("2", 0.0)]})
+    reverse = ikl.GaussianModel({"2": Linear(), "1": Linear({"2": 0.0})})
+    assert ikl.score(envs, reverse).value == pytest.approx(0, abs=1e-9)
+    assert float(ikl.kl(truth, reverse)) == pytest.approx(0.5)
+    found = ikl.verify(reverse.graph, envs)
+    assert set(found.edges["status"]) == {"passes"} and not found.theorem19 and not found.identifiable
+
+
+def test_a_supergraph_passes_and_scores_zero():
+    envs = ikl.Environments.from_model(CHAIN, {"obs": [], **{v: [ikl.shift(v, 1.0)] for v in "XYZ"}})
+    larger = ikl.Graph(["XY", "YZ", "XZ"])
+    assert ikl.verify(larger, envs).theorem19 and ikl.score(envs, larger).value == pytest.approx(0, abs=1e-9)
+
+
+def test_lemma_10_needs_overlap():
+    truth, steep = unit(["12"]), ikl.GaussianModel({"1": Linear(), "2": Linear({"1": 5.0})})
+    envs = ikl.Environments.from_model(truth, {"a": [ikl.do("1", 0.0)], "b": [ikl.do("2", 0.0)]})
+    assert ikl.score(envs, steep).value == pytest.approx(0, abs=1e-9)
+    assert float(ikl.kl(truth, steep)) == pytest.approx(8)
+
+
+def test_theorem_22_needs_the_sharp_constant():
+    p, q = (ikl.CategoricalModel({"X": ikl.Table([-1, 1], [1 - x, x])}) for x in (0.6, 0.5))
+    value, gap = float(ikl.kl(p, q)), 0.2
+    assert math.sqrt(value) / 0.9 == pytest.approx(0.158, abs=1e-3)
+    assert gap <= ikl.expectation_bound(value, rho=1.0) < 1.01 * gap < ikl.expectation_bound(value, rho=0.9)
+    assert ikl.expectation_bound(math.inf, bound=3.0) == 6
+    for bad in [(-0.1,), (math.nan,), (0.1, 0), (0.1, 1, 0), (0.1, 1, 2)]:
+        with pytest.raises(ikl.IKLError):
+            ikl.expectation_bound(*bad)
