@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ikl.backends.choose import kept
 from ikl.backends.layout import Fit
 from ikl.core import environments as core
+from ikl.core.collector import collector_paused
 from ikl.core.errors import IKLError, UnscorableGraph
 from ikl.core.graph import Graph
 from ikl.core.model import Model
@@ -76,15 +77,7 @@ def compare(
     >>> ikl.compare(envs, {"back": [("Y", "X")], "forth": [("X", "Y")]}).table.index.tolist()
     ['forth', 'back']
     """
-    envs, given = _environments(envs, groups, covariates), {}
-    named = _named(candidates)
-    for name, candidate in named.items():
-        try:
-            given[name] = _candidate(candidate, **reading)
-        except UnscorableGraph as error:
-            given[name] = error  # type: ignore[assignment]
-        except IKLError as error:
-            raise (IKLError(f"Candidate {str(name)!r}: {error}") if len(named) > 1 else error) from None
+    envs, given = _environments(envs, groups, covariates), _candidates(_named(candidates), reading)
     if reference is not None:
         reference = _aligned(envs, as_graph(reference, **reading))
         if not reference.is_dag:
@@ -108,7 +101,7 @@ def kl(p: Any, q: Any, estimator: str = "auto", seed: int = 0) -> Score:
         )
     envs = _alone(p)
     if not isinstance(envs["p"], Model):
-        envs = envs.derived(envs.sources, categorical=[node for node in model.states])
+        envs = envs.derived(envs.sources, categorical=list(model.states))
     return projection.kl(envs, model, Settings("pooled", estimator, seed))
 
 
@@ -323,6 +316,21 @@ def _candidate(candidate: Any, **reading: Any) -> Candidate:
         raise TypeError(f"unexpected keyword argument {listing(unknown)}")
     model = as_model(candidate)
     return as_graph(candidate, **reading) if model is None else model
+
+
+@collector_paused()
+def _candidates(
+    named: Mapping[Name, Any], reading: dict[str, Any]
+) -> dict[Name, Candidate | UnscorableGraph]:
+    given: dict[Name, Candidate | UnscorableGraph] = {}
+    for name, candidate in named.items():
+        try:
+            given[name] = _candidate(candidate, **reading)
+        except UnscorableGraph as error:
+            given[name] = error
+        except IKLError as error:
+            raise (IKLError(f"Candidate {str(name)!r}: {error}") if len(named) > 1 else error) from None
+    return given
 
 
 def _named(candidates: Any) -> Mapping[Name, Any]:

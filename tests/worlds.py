@@ -69,3 +69,35 @@ def _reaches(parents, ancestor, node):
         seen |= frontier
         frontier = set().union(*(parents[n] for n in frontier)) - seen
     return ancestor in seen
+
+
+def random_table(rng, states, parents):
+    """A table whose states and parents come in a random order."""
+    given = {p: list(rng.permutation(parents[p])) for p in map(str, rng.permutation(list(parents)))}
+    shape = [len(known) for known in given.values()]
+    return ikl.Table(list(rng.permutation(states)), rng.dirichlet(np.full(len(states), 2.0), shape), given)
+
+
+def categorical_model(rng, graph, states):
+    return ikl.CategoricalModel(
+        {n: random_table(rng, states[n], {p: states[p] for p in graph.parents[n]}) for n in graph.nodes}
+    )
+
+
+def small_world(kind, seed, nodes=4):
+    """A truth, environments with up to two targets each, and a function that makes a model on any graph."""
+    rng = np.random.default_rng(seed)
+    graph = random_dag(rng, nodes, 1.2)
+    states = {node: [f"s{i}" for i in range(rng.integers(2, 4))] for node in graph.nodes}
+
+    def model(on):
+        return gaussian_model(rng, on) if kind == "gaussian" else categorical_model(rng, on, states)
+
+    def change(node):
+        if rng.random() < 0.4:
+            return ikl.do(node, rng.normal() if kind == "gaussian" else states[node][0])
+        return ikl.replace(node, model(graph).mechanisms[node])
+
+    truth = model(graph)
+    changes = {f"e{e}": [change(str(n)) for n in rng.choice(graph.nodes, 1 + e % 2, False)] for e in range(3)}
+    return truth, ikl.Environments.from_model(truth, {"obs": [], **changes}), model

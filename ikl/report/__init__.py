@@ -1,1 +1,16 @@
-"""Plots, exports and the HTML report."""
+"""Plots, exports and the HTML report. Each part loads on first use, since matplotlib is slow to import."""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "export": "save record check_destination",
+    "html": "to_html",
+}
+_HOME = {name: home for home, names in _HOMES.items() for name in names.split()}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME:
+        raise AttributeError(f"module 'ikl.report' has no attribute {name!r}")
+    return getattr(import_module(f"ikl.report.{_HOME[name]}"), name)

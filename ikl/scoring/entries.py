@@ -7,6 +7,7 @@ from itertools import chain, count
 import numpy as np
 
 from ikl.backends.layout import Family, Fit
+from ikl.core.collector import collector_paused
 from ikl.core.model import Model
 from ikl.scoring.candidates import Candidate, graph_of
 from ikl.scoring.scorer import Scorer
@@ -15,6 +16,7 @@ from ikl.scoring.scorer import Scorer
 class Entries:
     """DAGs and models. `members[c, i]` is the position in `families` of candidate c's family for node i."""
 
+    @collector_paused()
     def __init__(self, scorer: Scorer, candidates: Sequence[Candidate]) -> None:
         self.scorer = scorer
         self.graphs = [graph_of(candidate) for candidate in candidates]

@@ -45,7 +45,8 @@ class Spread:
             for env, chunk in self._backend.log_densities(
                 families, fit, self._backend.layout.targeted(families)
             ):
-                tally.add(env, sums @ chunk)
+                sums = sums.astype(chunk.dtype, copy=False)
+                tally.add(env, (sums @ chunk).astype(float, copy=False))
             return tally.variances()
 
     def variance(self, values: PerRow) -> float:

@@ -35,9 +35,8 @@ class Uncertainty:
         self._spread = Spread(backend)
         self.reach = self._spread.reach
         self._finite = np.isfinite(values)
-        self._anchor = int(np.argmin(values))
-        self._variances = self._measure(self._anchor)
-        spread = self._variances[:, 1]
+        self._paired: dict[int, np.ndarray] = {}
+        spread = self._measure(_likely_best(values, entries.degrees.sum(1)))
         if baseline.families is None:
             shift, second, third = self._null().T
             # At IKL = 0 the rows' spread is twice the true variance, and far from 0 it is right.
@@ -51,15 +50,17 @@ class Uncertainty:
             floor = self._floors(baseline.families, False) + refitted @ backend.sizes(baseline.families) / (
                 2 * len(backend.rows.sizes) ** 2
             )
-            self.stderr = np.sqrt(np.maximum(spread, floor))
+            # The reference itself differs from its own loss by rounding alone.
+            self.stderr = np.sqrt(np.maximum(spread, floor)) * ((floor > 0) | (np.abs(values) > ZERO))
             self.p_values = self._spread.tail(values, self.stderr)
         self.stderr[~self._finite], self.p_values[~self._finite] = np.nan, 0
 
     def paired(self, anchor: int) -> np.ndarray:
         """The standard error of each candidate's difference from one of them."""
-        variances = (self._variances if anchor == self._anchor else self._measure(anchor))[:, 0]
+        if anchor not in self._paired:
+            self._measure([anchor])
         floors = self._floors(self._entries.of(anchor), anchor in self._entries.models)
-        return np.where(self._finite, np.sqrt(np.maximum(variances, floors)), np.nan)
+        return np.where(self._finite, np.sqrt(np.maximum(self._paired[anchor], floors)), np.nan)
 
     @cached_property
     def _baseline_rows(self) -> PerRow:
@@ -81,29 +82,28 @@ class Uncertainty:
             rows = list(map(np.add, rows, own))
         return rows
 
-    def _measure(self, anchor: int) -> np.ndarray:
-        """Each candidate's variance against the anchor (first column) and against the baseline."""
-        entries, variances = self._entries, np.zeros((len(self._entries), 2))
-        if not self._finite[anchor]:
-            return variances
-        against = [self._rows(anchor), self._baseline_rows]
-        for at in entries.models:
-            if self._finite[at]:
+    def _measure(self, anchors: list[int]) -> np.ndarray:
+        """Each candidate's variance against the baseline; those against the anchors are kept."""
+        entries, variances = self._entries, np.zeros((len(self._entries), len(anchors) + 1))
+        if self._finite[anchors].all():
+            against = [*map(self._rows, anchors), self._baseline_rows]
+            for at in (at for at in entries.models if self._finite[at]):
                 rows = self._rows(at)
-                variances[at] = [
-                    self._spread.variance(list(map(np.subtract, rows, other))) for other in against
-                ]
-        if len(bare := entries.bare[self._finite[entries.bare]]):
-            # Candidates share most families, so each is summed as its difference from one of them.
-            pivot = anchor if anchor in bare else int(bare[0])
-            rows = against[0] if pivot == anchor else self._rows(pivot)
-            families, members = entries.among(bare)
-            sums = combinations(members, members[np.searchsorted(bare, pivot)], len(families))
-            offsets = [list(map(np.subtract, rows, other)) for other in against]
-            variances[bare] = self._spread.variances(families, entries.scorer.settings.fit, sums, offsets)[
-                :, 1:
-            ]
-        return variances
+                variances[at] = [self._spread.variance(list(map(np.subtract, rows, o))) for o in against]
+            if len(bare := entries.bare[self._finite[entries.bare]]):
+                # Candidates share most families, so each is summed as its difference from a typical one.
+                families, members = entries.among(bare)
+                usual = np.array([np.bincount(column).argmax() for column in members.T])
+                fit, targets = entries.scorer.settings.fit, self._backend.layout.targets
+                rows = self._spread.total([families[f] for f in usual], fit, targets)
+                offsets = [list(map(np.subtract, rows, other)) for other in against]
+                sums = combinations(members, usual, len(families))
+                variances[bare] = self._spread.variances(families, fit, sums, offsets)[:, 1:]
+        for anchor, column in zip(anchors, variances.T):
+            same = (entries.members == entries.members[anchor]).all(1) & (anchor not in entries.models)
+            column[[anchor, *np.intersect1d(np.flatnonzero(same), entries.bare)]] = 0
+            self._paired[anchor] = column
+        return variances[:, -1]
 
     def _null(self) -> np.ndarray:
         """Per candidate: the shift from its estimate to the test statistic, and that statistic's cumulants."""
@@ -130,6 +130,14 @@ class Uncertainty:
         elif entries.models:
             floors[list(entries.models)] += backend.sizes(other) @ weights
         return floors
+
+
+def _likely_best(values: np.ndarray, edges: np.ndarray) -> list[int]:
+    """The lowest candidate, and the next few that have fewer edges than all below them."""
+    order = np.lexsort((edges, values))
+    fewest = np.minimum.accumulate(edges[order])
+    front = order[np.r_[True, fewest[1:] < fewest[:-1]]]
+    return [int(at) for at in front[:3] if at == front[0] or np.isfinite(values[at])]
 
 
 def _tail(statistic: np.ndarray, second: np.ndarray, third: np.ndarray) -> np.ndarray:

@@ -90,7 +90,7 @@ def _tails(ratios: np.ndarray, where: np.ndarray, kurtoses: np.ndarray) -> np.nd
 def _model_tails(backend: "SampledGaussian", model: Model) -> np.ndarray | float:
     if not isinstance(model, GaussianModel):
         return 0.0
-    weights, intercepts, variances = model.arrays(backend.layout.variables)
+    weights, _, variances = model.arrays(backend.layout.variables)
     forms, alone = np.eye(len(weights)) - weights, ~backend.layout.targets
     powers = np.zeros((3, len(forms)))
     for env, centred in enumerate(backend.centred):

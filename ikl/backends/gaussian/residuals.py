@@ -15,15 +15,17 @@ from ikl.backends.layout import Family, Fit
 if TYPE_CHECKING:
     from ikl.backends.gaussian.sampled import SampledGaussian
 
+SWEEP = 2000  # families
+
 
 class Forms:
     """One affine function of a family's columns per family, applied to centred rows as a sparse product."""
 
     def __init__(self, backend: "SampledGaussian", families: Sequence[Family]) -> None:
         sizes = [len(parents) + len(backend.covariates) + 2 for _, parents in families]
-        self._starts = np.r_[0, np.cumsum(sizes, dtype=int)]
+        self._starts = np.r_[0, np.cumsum(sizes, dtype=int)].astype(np.int32)
         self._width = backend.design.width
-        self._columns = np.full(self._starts[-1], self._width)  # each form ends in its constant
+        self._columns = np.full(self._starts[-1], self._width, np.int32)  # each form ends in its constant
         self._values = np.zeros(self._starts[-1])
         self._constants = np.zeros((len(backend.counts), len(families)))
         self._own: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
@@ -42,9 +44,13 @@ class Forms:
         self._own.append((envs, self._slots(at, coefficients.shape[1]), coefficients))
         self._constants[envs, at] = 0
 
-    def matrix(self, env: int) -> csr_array:
+    def reach(self, spreads: np.ndarray) -> float:
+        """The largest term of any form, for columns with these standard deviations."""
+        return float(np.abs(self._values * np.r_[spreads, 0][self._columns]).max(initial=0))
+
+    def matrix(self, env: int, dtype: type = float) -> csr_array:
         """Family by column, with a last column for a row of ones."""
-        values = self._values.copy()
+        values: np.ndarray = self._values.astype(dtype)
         values[self._starts[1:] - 1] = self._constants[env]
         for envs, slots, coefficients in self._own:
             values[slots[envs == env]] = coefficients[envs == env]
@@ -82,12 +88,15 @@ def log_densities(
             stretch[batch.at] = _influence(backend, batch, mixture, own[batch.at], pulls)
     weights = mixture.weights[[node for node, _ in families]] * ~own
     second, fourth = np.zeros((2, len(families)))
-    step = max(CHUNK // max(len(families), 1), 16)
+    step = max(2 * CHUNK // max(len(families), 1), 16)
+    # A sweep's standard errors need few digits, and single precision halves their cost.
+    single = len(families) > SWEEP and forms.reach(np.sqrt(backend.moments.variances.max(0))) < 1e3
+    dtype = np.float32 if single else np.float64
     for env, centred in enumerate(backend.centred):
-        matrix, share = forms.matrix(env), weights[:, env] / centred.shape[1]
+        matrix, share = forms.matrix(env, dtype), weights[:, env] / centred.shape[1]
         for start in range(0, centred.shape[1], step):
             rows = centred[:, start : start + step]
-            rows = np.vstack([rows, np.ones(rows.shape[1])])
+            rows = np.vstack([rows, np.ones(rows.shape[1])], dtype=dtype)
             chunk = matrix @ rows
             pull = chunk * (pulls.matrix(env) @ rows) if observational and share.any() else None
             chunk *= chunk
@@ -95,7 +104,7 @@ def log_densities(
             fourth += share * np.vecdot(chunk, chunk)
             if pull is not None:
                 chunk += weights[:, env, None] * (stretch[:, None] * (2 * chunk - 1) - pull)
-            yield env, np.subtract(peaks[:, env, None], chunk, out=chunk)
+            yield env, np.subtract(peaks[:, env, None].astype(dtype), chunk, out=chunk)
     seen = ~(own & (mixture.weights[[node for node, _ in families]] > 0)).any(1)
     kurtoses = np.where(second > 0, fourth / np.where(second > 0, second, 1) ** 2, 3)
     backend.kurtoses.update(((fit, f), k) for f, k, whole in zip(families, kurtoses.tolist(), seen) if whole)

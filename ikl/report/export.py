@@ -1,0 +1,128 @@
+"""Leaderboards and terms as CSV, Markdown, LaTeX and JSON files."""
+
+import json
+import re
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import ikl
+from ikl.core.errors import IKLError
+from ikl.core.files import replacing
+from ikl.core.result import jsonable, shown
+from ikl.core.text import rounded
+from ikl.scoring.leaderboard import Leaderboard
+from ikl.scoring.score import Score
+
+FORMAT_VERSION = 1
+Exported = Leaderboard | Score
+
+_LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+}
+
+
+def record(result: Exported) -> dict[str, Any]:
+    """A result as JSON data, with the format's version, the package's and the settings."""
+    board = isinstance(result, Leaderboard)
+    settings = (result.first if isinstance(result, Leaderboard) else result).settings
+    header = {"format": "ikl.leaderboard" if board else "ikl.score", "format_version": FORMAT_VERSION}
+    data = {"environments": result.environments} if isinstance(result, Leaderboard) else {}
+    return (
+        header
+        | result.to_dict()
+        | jsonable({"ikl_version": ikl.__version__, "settings": vars(settings)} | data)
+    )
+
+
+def _numbers(result: Exported) -> pd.DataFrame:
+    if isinstance(result, Leaderboard):
+        return result.table
+    return pd.concat([result.terms, result.residual], axis=1)
+
+
+def _cells(result: Exported) -> list[list[str]]:
+    """The table as text, rounded to the errors, header first."""
+    if isinstance(result, Leaderboard):
+        table = result.display_table()
+    else:
+        table = _numbers(result).map(lambda value: rounded(value, result.stderr))
+    text = shown(table, None)[0]
+    assert isinstance(text, pd.DataFrame)
+    return [list(text.columns), *text.to_numpy().tolist()]
+
+
+def _csv(result: Exported) -> str:
+    def inert(value: Any) -> Any:
+        """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
+
+    table = _numbers(result).rename(index=inert, columns=inert).astype(object).map(inert)
+    return str(table.to_csv(lineterminator="\n"))
+
+
+def _markdown(result: Exported) -> str:
+    head, *rows = (
+        [re.sub(r"([\\`*_\[\]<>|$~&!#])", r"\\\1", text) for text in row] for row in _cells(result)
+    )
+    return "".join(f"| {' | '.join(row)} |\n" for row in [head, ["---", *["---:"] * (len(head) - 1)], *rows])
+
+
+def _latex(result: Exported) -> str:
+    cells = _cells(result)
+    head, *rows = (
+        " & ".join(text.translate(str.maketrans(_LATEX)) for text in row) + r" \\" for row in cells
+    )
+    begin = rf"\begin{{tabular}}{{l{'r' * (len(cells[0]) - 1)}}}"
+    return "\n".join([begin, r"\toprule", head, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def _json(result: Exported) -> str:
+    return json.dumps(record(result), indent=2, allow_nan=False) + "\n"
+
+
+def _html(result: Exported) -> str:
+    from ikl.report.page import page
+
+    if not isinstance(result, Leaderboard):
+        raise IKLError(
+            "The report is made from a leaderboard: ikl.compare(envs, {'name': graph}).save(path)."
+        )
+    return page(result)
+
+
+_WRITERS: dict[str, Callable[[Exported], str]] = {
+    ".csv": _csv,
+    ".md": _markdown,
+    ".tex": _latex,
+    ".json": _json,
+    ".html": _html,
+    ".htm": _html,
+}
+
+
+def check_destination(path: Path) -> None:
+    """Refuse a path that `save` could not write, before any long run."""
+    if path.suffix.lower() not in _WRITERS:
+        raise IKLError(f"Cannot tell the format of {path.name!r}. End it in .csv, .md, .tex, .json or .html.")
+    if not path.parent.is_dir():
+        raise IKLError(f"Cannot write {str(path)!r}: the folder {str(path.parent)!r} does not exist.")
+
+
+def save(result: Exported, path: str | PathLike[str]) -> None:
+    """Write a result in the format of the path's ending, whole or not at all."""
+    check_destination(path := Path(path).expanduser())
+    text = _WRITERS[path.suffix.lower()](result)
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
