@@ -12,13 +12,13 @@ from ikl.core.environments import generator
 from ikl.core.errors import IKLError
 from ikl.core.names import Name, canonical
 
-Condition = tuple[str, ...]  # the labels applied together; the control has none
+Condition = tuple[Name, ...]  # the labels applied together; the control has none
 CHUNK = 2**24  # values made dense at a time
 
 
 def condition_name(condition: Condition) -> str:
     """`A+B`, or `control`."""
-    return "+".join(condition) or "control"
+    return "+".join(map(str, condition)) or "control"
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +34,9 @@ class Cells:
         return len(self.codes)
 
     @cached_property
-    def labels(self) -> tuple[str, ...]:
+    def labels(self) -> tuple[Name, ...]:
         """The single perturbations that the conditions are made of."""
-        return tuple(map(str, canonical({label for condition in self.conditions for label in condition})))
+        return canonical({label for condition in self.conditions for label in condition})
 
     @cached_property
     def members(self) -> np.ndarray:
@@ -76,10 +76,15 @@ class Cells:
             kept.append(rows[size:])
         return self.take(np.concatenate(kept)), self.take(np.concatenate(held))
 
+    def mean(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """Each gene's mean over some rows, or all, in float64."""
+        x = self.x if rows is None else self.x[rows]
+        return sum(part.sum(0, dtype=float) for part in chunks(x)) / np.float64(x.shape[0])
+
     def moments(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Each gene's mean and variance over some rows, or all, in float64."""
         x = self.x if rows is None else self.x[rows]
-        mean = sum(part.sum(0, dtype=float) for part in chunks(x)) / np.float64(x.shape[0])
+        mean = replace(self, x=x).mean()
         centre = mean.astype(np.float32)
         return mean, sum(np.square(part - centre).sum(0, dtype=float) for part in chunks(x)) / x.shape[0]
 
@@ -90,7 +95,7 @@ class Cells:
 
 def as_dense(x: Any) -> np.ndarray:
     """An array from an array or a sparse matrix."""
-    return x if isinstance(x, np.ndarray) else x.toarray()
+    return x.toarray() if hasattr(x, "toarray") else np.asarray(x)
 
 
 def chunks(x: Any) -> Iterator[np.ndarray]:

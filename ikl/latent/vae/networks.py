@@ -1,7 +1,7 @@
 """The network parts. Each takes its random stream as an argument and leaves torch's global one alone."""
 
 import math
-from functools import reduce
+from functools import partial, reduce
 from itertools import combinations_with_replacement
 
 import torch
@@ -82,14 +82,13 @@ class LinearMechanisms(nn.Module):
         self.weight = nn.Parameter(0.1 * uniform((latents, latents), latents, rng).data.triu(1))
 
     def forward(self, z: Tensor, shift: Tensor, keep: Tensor | None = None) -> Tensor:
-        """U_j = keep_j (mechanism_j + Z_j) + shift_j. `z` is conditions by cells by latents."""
+        """U_j = keep_j (mechanism_j + Z_j) + shift_j. `shift` and `keep` broadcast over the cells of `z`."""
         # The solver reads only the strict upper triangle.
-        if keep is None:
-            system, right = -self.weight, (z + shift).flatten(0, -2)
-        else:
-            system, right = -self.weight * keep, z * keep + shift
-        u = torch.linalg.solve_triangular(system, right, upper=True, left=False, unitriangular=True)
-        return u.reshape(*shift.shape[:-2], -1, z.shape[-1])
+        solve = partial(torch.linalg.solve_triangular, upper=True, left=False, unitriangular=True)
+        if keep is not None:
+            return solve(-self.weight * keep, z * keep + shift)
+        own = z + shift
+        return solve(-self.weight, own.flatten(0, -2)).reshape(own.shape)
 
 
 class NeuralMechanisms(nn.Module):

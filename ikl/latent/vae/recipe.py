@@ -58,9 +58,18 @@ class Recipe(nn.Module, ABC):
     def loadings(self) -> np.ndarray:
         """Latents by genes: the change in each gene per standard deviation of a latent."""
 
+    def uncertainty(self, x: Tensor) -> tuple[Tensor, Tensor] | None:
+        """The posterior mean and variance of each latent's own noise, where the encoder is variational."""
+        return None
+
     def stability(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The share of restarts with each edge (latents by latents) and target (labels by latents)."""
         return None
+
+    @property
+    def identified(self) -> str:
+        """What the data fix: "graph", "transitive closure", "part", "unconfirmed" or "nothing"."""
+        return "nothing" if self.absorbs_graph else "unconfirmed"
 
     def identifiability(self) -> str:
         """A sentence or two on what the data fix of this graph."""

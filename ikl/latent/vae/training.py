@@ -123,7 +123,7 @@ class Run:
         if facts["fingerprint"] != self.fingerprint:
             raise IKLError(
                 f"The checkpoint in {folder} is from a run with other data or settings. "
-                "Repeat those to resume it, or choose another folder."
+                "Repeat those to resume it, or delete its checkpoint.json to start afresh."
             )
         self._stages, self.history = facts["stages"], facts["history"]
         for path, tensor in flat.items():

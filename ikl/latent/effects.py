@@ -1,0 +1,95 @@
+"""Which perturbations show in the data, and how much of that a representation keeps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from ikl.latent.cells import Cells
+
+LEVEL = 0.01  # the chance of calling any effect where there is none
+MOST = 4096  # cells of a condition that are enough to tell
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The mean and variance of each column, then of each column's distance from its mean."""
+
+    n: int
+    mean: np.ndarray
+    variance: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray) -> "Profile":
+        mean = x.mean(0, dtype=float)
+        centred = x - mean
+        variance = np.square(centred).mean(0)
+        spread = np.abs(centred).mean(0)
+        # Distances from a fitted mean are too short by this factor.
+        means = [mean, spread * np.sqrt(len(x) / max(len(x) - 1, 1))]
+        return cls(len(x), np.concatenate(means), np.concatenate([variance, variance - spread**2]))
+
+    def against(self, control: "Profile") -> tuple[np.ndarray, float]:
+        """Standardised differences from the control, and their variance where nothing differs."""
+        n, m = self.n, control.n
+        # The larger of the pooled and Welch's variance: a rare gene is often constant in a small group.
+        mixes = n * self.variance + m * control.variance, m * self.variance + n * control.variance
+        variance = np.maximum(*mixes) / max(n + m - 2, 1)
+        mean, spread = np.split(variance, 2)
+        # The distances of a two-valued gene hardly vary, but move with the error of its mean.
+        variance = np.concatenate([mean, np.maximum(spread, mean / 3)])
+        floor = np.square(1e-6 * control.mean) + 1e-30
+        return (self.mean - control.mean) / np.sqrt(variance + floor), 1 / n + 1 / m
+
+
+def differences(cells: Cells) -> dict[int, np.ndarray]:
+    """For each perturbed condition with two cells or more, the z-scores of `Profile`'s columns."""
+    control = Profile.of(cells.dense(cells.groups[0][:MOST]))
+    found = {}
+    for code, rows in enumerate(cells.groups):
+        if code and len(rows) > 1:
+            change, noise = Profile.of(cells.dense(rows[:MOST])).against(control)
+            found[code] = change / np.sqrt(noise)
+    return found
+
+
+def affected(cells: Cells, scores: dict[int, np.ndarray]) -> list[int]:
+    """The conditions in which some gene's mean or spread differs from the control's, after Bonferroni."""
+    tests = 2 * len(cells.genes) * max(len(scores), 1)
+    smaller = {code: min(len(cells.groups[code]), len(cells.groups[0])) for code in scores}
+    limits = {code: -special.stdtrit(2 * n - 2, LEVEL / tests / 2) for code, n in smaller.items()}
+    return [code for code, z in scores.items() if np.abs(z).max() > limits[code]]
+
+
+def retained(cells: Cells, scores: dict[int, np.ndarray], u: np.ndarray) -> float:
+    """The share of the differences between conditions that the latents `u` keep; NaN if the data show none.
+
+    A condition's separation is log(1 + d²). In the data, d is the largest standardised difference of any
+    gene. In the latents it is the Mahalanobis distance less its bias, or 0 where chance explains it.
+    """
+    white = whitened(u, cells.codes)
+    control = Profile.of(white[cells.groups[0][:MOST]])
+    shown = kept = 0.0
+    for code in affected(cells, scores):
+        change, noise = Profile.of(white[cells.groups[code][:MOST]]).against(control)
+        raw = np.log1p(np.square(scores[code]).max() * noise)
+        squares = np.square(change).reshape(2, -1).sum(1) / noise
+        real = special.chdtrc(white.shape[1], squares) < LEVEL / 10
+        shown += raw
+        kept += min(raw, np.log1p(noise * ((squares - white.shape[1]) * real).sum()))
+    return kept / shown if shown else float("nan")
+
+
+def centred(u: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Each row less the mean of its condition."""
+    sums = np.zeros((codes.max() + 1, u.shape[1]))
+    np.add.at(sums, codes, u)
+    return u - sums[codes] / np.bincount(codes)[codes, None]
+
+
+def whitened(u: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The latents in coordinates with unit covariance within conditions."""
+    u = (u - u.mean(0)) / u.std(0)
+    within = centred(u, codes)
+    values, vectors = np.linalg.eigh(within.T @ within / len(u))
+    return u @ (vectors / np.sqrt(np.maximum(values, 1e-12))) @ vectors.T

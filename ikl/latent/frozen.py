@@ -1,0 +1,141 @@
+"""Held-out cells, encoded once and without their labels, whatever kind of model encodes them."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ikl.core.errors import IKLError
+from ikl.core.names import Name, Names, canonical, listing
+from ikl.io.tables.opening import as_source
+from ikl.io.tables.options import Options
+from ikl.io.targets import read_targets
+from ikl.latent.cells import Cells, Condition, as_dense
+from ikl.latent.prediction import FEWEST, Generate
+from ikl.latent.reading import Table, read_table, restricted
+from ikl.latent.scale import Scale
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Held-out cells on a model's scale, and what the model makes of them."""
+
+    cells: Cells
+    notes: list[str]
+    generate: Generate | None  # None for a model without a decoder
+    shifts: Mapping[Name, np.ndarray] = field(default_factory=dict)  # labels' mean effects in training
+    latents: pd.DataFrame | None = None
+    active: np.ndarray | None = None  # by latent, if the model knows more than that they vary
+
+
+class Native(ABC):
+    """A model of ours, which knows its genes and its scale."""
+
+    @abstractmethod
+    def held_out(
+        self, data: Any, env: Name | None, control: Any, seed: int, encode: bool, **reading: Any
+    ) -> HeldOut:
+        """See `held_out`."""
+
+
+def opened(model: Any) -> Any:
+    """The model itself, or the one saved at a path."""
+    if not isinstance(model, str | PathLike):
+        return model
+    from ikl.latent import DiscrepancyVAE
+
+    return DiscrepancyVAE.load(model)
+
+
+def held_out(
+    model: Any, data: Any, env: Name | None, control: Any, seed: int, nodes: Any = None, **reading: Any
+) -> HeldOut:
+    """Read the cells whose labels the model knows. Given its latents' names as `nodes`, encode them too."""
+    if isinstance(model, Native):
+        return model.held_out(data, env, control, seed, nodes is not None, **reading)
+    labels = read_targets(model.targets) if hasattr(model, "targets") else None
+    table = read_table(data, env, **reading)
+    scale = Scale.of(table.x)
+    scale.apply(table.x)
+    cells = table.cells(control, labels)
+    a_control = int(cells.groups[0][0])
+    cells, rows, notes = restricted(cells, cells.labels if labels is None else labels, FEWEST)
+
+    def generate(condition: Condition, controls: np.ndarray) -> np.ndarray:
+        made = model.sample(list(condition), n=len(controls), seed=seed)
+        made = pd.DataFrame(made, columns=list(table.columns)) if isinstance(made, np.ndarray) else made
+        return as_dense(scale.apply(read_table(made, genes=table.genes, labelled=False).x))
+
+    latents = None
+    if nodes is not None:
+        latents = _named(_blindly(model, data, table, a_control), nodes, len(table.index)).iloc[rows]
+    decodes = callable(getattr(model, "sample", None))
+    return HeldOut(cells, [*table.notes, *notes], generate if decodes else None, latents=latents)
+
+
+def _blindly(model: Any, data: Any, table: Table, a_control: int) -> Any:
+    """Encode without the labels: given them, a dead encoder could show every effect that it claims."""
+    assert table.labels is not None
+    column, mask = table.labels.name, table.labels.iloc[a_control]
+    if isinstance(data, str | PathLike) and Path(data).suffix == ".h5ad":
+        import anndata
+
+        data = anndata.read_h5ad(data)
+    if hasattr(data, "var_names"):
+        blind = data.to_memory() if data.isbacked else data.copy()
+        columns = blind.obs
+    else:
+        source = as_source(data, Options(env=(column,)))
+        assert source is not None
+        blind = columns = next(source.chunks(source.columns, None)).copy()
+    del columns[column]
+    try:
+        return model.encode(blind)
+    except (KeyError, AttributeError):  # it expects the column, if only to drop it
+        columns[column] = mask
+        return model.encode(blind)
+
+
+def _named(latents: Any, nodes: tuple[Name, ...], rows: int) -> pd.DataFrame:
+    """What `encode` returned, as a table of numbers in the graph's spelling."""
+    try:
+        frame = latents if isinstance(latents, pd.DataFrame) else pd.DataFrame(np.asarray(latents))
+        frame = frame.astype(float)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise IKLError(f"encode must return a table of numbers, cells by latents: {error}.") from None
+    if len(frame) != rows:
+        raise IKLError(
+            f"encode returned {len(frame):,} rows for {rows:,} cells. It must return one for each."
+        )
+    if frame.columns.has_duplicates:
+        raise IKLError(f"encode names two latents {listing(frame.columns[frame.columns.duplicated()])}.")
+    if frame.columns.equals(pd.RangeIndex(frame.shape[1])) and not all(
+        n in Names(frame.columns) for n in nodes
+    ):
+        frame = frame.set_axis(_numbered(nodes, frame.shape[1]), axis=1)
+    spelled = Names(frame.columns, "the latents that encode returns").match(nodes, "The graph's node")
+    frame = frame.rename(columns={column: node for node, column in spelled.items()})
+    if bad := list(frame.columns[~np.isfinite(frame.to_numpy()).all(0)]):
+        raise IKLError(f"encode gave missing or infinite values for the latent {listing(bad)}.")
+    return frame[list(canonical(frame.columns))]
+
+
+def _numbered(nodes: tuple[Name, ...], size: int) -> list[Name]:
+    """The nodes of an array's columns, where names such as z1, z2 leave no doubt."""
+    parts = {node: re.fullmatch(r"(\D*)(\d+)", str(node)) for node in nodes}
+    numbers = {node: (part[1], int(part[2])) for node, part in parts.items() if part}
+    if (
+        not len(nodes) == len(set(numbers.values())) == size
+        or len({stem for stem, _ in numbers.values()}) > 1
+    ):
+        raise IKLError(
+            f"encode returned {size} unnamed columns, and the graph has the nodes {listing(nodes)}. "
+            "Return a DataFrame whose columns are the latents' names."
+        )
+    return sorted(nodes, key=numbers.__getitem__)

@@ -1,0 +1,149 @@
+"""The result of scoring a latent graph."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import nan
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from ikl.core.errors import IKLError
+from ikl.core.graph import Graph
+from ikl.core.names import Name, listing
+from ikl.core.result import Result, Section, jsonable, report_layer
+from ikl.core.text import rounded, with_error
+from ikl.latent.prediction import Prediction
+
+if TYPE_CHECKING:
+    from ikl.core.environments import Environments
+    from ikl.graphs.verification import Verification
+    from ikl.scoring.leaderboard import Leaderboard
+    from ikl.scoring.score import Score
+
+SCORED = "scored"
+UNIDENTIFIED = "graph not identified"
+UNINFORMATIVE = "uninformative representation"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LatentScore(Result):
+    """A latent graph's IKL on frozen latents, and whether that number means anything.
+
+    `verdict` is "scored", "graph not identified" (the value holds for this representation only) or
+    "uninformative representation" (the value is NaN), and `reason` says why. `result[name]` is the
+    `Score` of one row of `table`.
+
+    >>> import ikl.latent, types
+    >>> world = ikl.latent.paper_chain()
+    >>> cells, latents = world.data(100)
+    >>> dead = types.SimpleNamespace(graph=world.graph, targets=world.targets, encode=lambda _: 0 * latents)
+    >>> result = ikl.latent.score(dead, cells, env="perturbation", control="ctrl")
+    >>> result.verdict, result.value
+    ('uninformative representation', nan)
+    """
+
+    verdict: str
+    reason: str
+    name: Name  # the row of `table` that `value` belongs to
+    graph: Graph
+    latents: pd.DataFrame  # by latent: whether it is active, and the labels that target it
+    labels: pd.DataFrame  # by label: its targets, how far they move, and whether the data show an effect
+    retained: float  # the share of the differences between conditions that the latents keep
+    prediction: Prediction | None  # in data space, if the model can generate cells
+    board: "Leaderboard | None"
+    verification: "Verification | None"
+    notes: tuple[str, ...]
+
+    def __getitem__(self, name: Name) -> "Score":
+        if self.board is None:
+            raise IKLError(f"No graph was scored. {self.reason}")
+        return self.board[name]
+
+    def __float__(self) -> float:
+        return self.value
+
+    @property
+    def value(self) -> float:
+        """The graph's IKL in nats."""
+        return nan if self.board is None else self[self.name].value
+
+    @property
+    def stderr(self) -> float:
+        """The standard error of `value`, given the representation."""
+        return nan if self.board is None else self[self.name].stderr
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% interval of `value`."""
+        return (nan, nan) if self.board is None else self[self.name].interval
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The graph beside its rivals and the empty, reversed and relabelled graphs, best first."""
+        return pd.DataFrame(columns=["ikl", "stderr"]) if self.board is None else self.board.table
+
+    @property
+    def environments(self) -> "Environments | None":
+        """The frozen latents and targets, for `ikl.orient`, `ikl.suggest` and the rest."""
+        return None if self.board is None else self.board.environments
+
+    @property
+    def active(self) -> list[Name]:
+        """The latents that carry something of the cells."""
+        return list(self.latents.index[self.latents["active"]])
+
+    @property
+    def shared(self) -> Mapping[Name, list[Name]]:
+        """The latents that several labels target, with those labels."""
+        return {latent: labels for latent, labels in self.latents["labels"].items() if len(labels) > 1}
+
+    @property
+    def untargeted(self) -> list[Name]:
+        """The latents that no label targets."""
+        return [latent for latent, labels in self.latents["labels"].items() if not labels]
+
+    def summary(self) -> str:
+        if self.board is None:
+            return f"Uninformative representation: no graph is scored. {self.reason}"
+        own = self[self.name]
+        bound = " (a lower bound)" if "lower bound" in own.method else ""
+        value = f"{with_error(own.value, own.stderr)} nats{bound}"
+        empty = f"the empty graph scores {rounded(own.empty, own.stderr)}"
+        whose = "the model's graph" if self.name == "model" else repr(str(self.name))
+        return f"{self.verdict.capitalize()}: {whose} has an IKL of {value}, and {empty}. {self.reason}"
+
+    def findings(self) -> list[str]:
+        """What the representation shows, in plain words."""
+        lines = [f"{len(self.active)} of {len(self.latents)} latents are active."]
+        if self.retained == self.retained:
+            lines.append(f"The latents keep {self.retained:.0%} of the differences that the data show.")
+        claims = self.labels["targets"].map(len) > 0
+        for labels, text in (
+            (self.labels.index[claims & ~self.labels["moves"]], "The claimed target does not move under {}."),
+            (self.labels.index[~claims & self.labels["effect"]], "An effect but no target: {}."),
+            (self.untargeted, "No label targets {}."),
+        ):
+            lines += [text.format(listing(labels))] if len(labels) else []
+        lines += [f"{listing(labels)} share the target {latent}." for latent, labels in self.shared.items()]
+        return lines + ([] if self.verification is None else [self.verification.summary()])
+
+    def sections(self) -> list[Section]:
+        graphs = [] if self.board is None else [("Graphs on the frozen latents", self.board.display_table())]
+        cells = [] if self.prediction is None else self.prediction.sections()[:1]
+        notes = [*self.notes, *([] if self.board is None else self.board.notes())]
+        return [*graphs, *cells, ("Representation", self.findings()), ("Notes", notes)]
+
+    def to_dict(self) -> dict[str, Any]:
+        names = (
+            "verdict reason name value stderr interval graph active retained shared untargeted latents labels "
+            "prediction verification notes"
+        )
+        scored = {"candidates": []} if self.board is None else self.board.to_dict()
+        own = jsonable({name: getattr(self, name) for name in names.split()})
+        return own | {"candidates": scored["candidates"], "method": scored.get("method")}
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the ranking of the graphs, or the graph and its targets if none was scored."""
+        if self.board is not None:
+            return self.board.plot(ax)
+        return report_layer().plot_latent_graph(self.graph, self.labels["targets"].to_dict(), None, ax=ax)

@@ -1,0 +1,136 @@
+"""A fitted recipe with the names and the scale of its data: arrays in and out, and the saved form."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ikl.core.errors import IKLError
+from ikl.core.names import Name, listing
+from ikl.core.text import count
+from ikl.latent.cells import CHUNK, chunks
+from ikl.latent.reading import Table, read_table
+from ikl.latent.scale import Scale
+from ikl.latent.vae import storage
+from ikl.latent.vae.paper import Paper
+from ikl.latent.vae.recipe import Recipe
+from ikl.latent.vae.training import torch_generator
+
+SHIFTS = "ikl.shifts"
+
+
+def recipe_class(name: str) -> type[Recipe]:
+    """The recipe of this name."""
+    if name == "paper":
+        return Paper
+    if name != "identify":
+        raise IKLError(f"recipe must be 'identify' or 'paper', not {name!r}.")
+    from ikl.latent.vae.identify import Identify
+
+    return Identify
+
+
+def recipe_options(name: str, given: dict[str, Any]) -> Any:
+    """A recipe's checked options."""
+    options = recipe_class(name).Options
+    known = [option.name for option in fields(options)]
+    if unknown := [option for option in given if option not in known]:
+        papers = {option.name for option in fields(Paper.Options)}.issuperset(unknown)
+        hint = "Add recipe='paper' (--recipe paper)" if papers else f"It has {listing(known, 30)}"
+        raise IKLError(f"The recipe {name!r} has no option {listing(unknown)}. {hint}.")
+    return options(**{k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()})
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """`genes` and `labels` are in the recipe's order, and `columns` are the genes in the user's."""
+
+    recipe: Recipe
+    device: torch.device
+    genes: tuple[Name, ...] | None  # None where a checkpoint does not say
+    columns: tuple[Name, ...] | None
+    labels: tuple[Name, ...]
+    scale: Scale
+    reading: dict[str, Any] = field(default_factory=dict)  # the layer and gene_names of the training data
+    shifts: dict[Name, np.ndarray] = field(default_factory=dict)  # each single's mean effect
+    history: list[dict[str, Any]] = field(default_factory=list)
+    best_epoch: int | None = None
+    notes: tuple[str, ...] = ()
+    env: Name | None = None
+    controls: tuple[Name, ...] = ()
+
+    def table(self, data: Any, env: Name | None = None, labelled: bool = False, **reading: Any) -> Table:
+        """Cells with the model's genes, on its scale."""
+        if hasattr(data, "var_names") or (isinstance(data, str | Path) and Path(data).suffix == ".h5ad"):
+            reading = self.reading | reading
+        if self.genes is not None:
+            reading["genes"] = self.genes
+        table = read_table(data, env, labelled=labelled, ordered=True, **reading)
+        if len(table.genes) != self.recipe.genes:
+            raise IKLError(
+                f"The checkpoint takes {count(self.recipe.genes, 'gene')} and holds no names for them, but the "
+                f"data have {len(table.genes):,}. Pass its genes in training order as genes=."
+            )
+        self.scale.apply(table.x)
+        return table
+
+    @torch.no_grad()
+    def apply(self, function: Callable[[Tensor], Tensor], x: Any) -> np.ndarray:
+        """One of the recipe's functions on every cell, a block at a time."""
+        return np.concatenate([function(self._tensor(part)).numpy(force=True) for part in chunks(x)])
+
+    @torch.no_grad()
+    def signal(self, x: Any) -> np.ndarray:
+        """By latent, the variance of its posterior mean over that of its posterior; infinite without one."""
+        found = [self.recipe.uncertainty(self._tensor(part)) for part in chunks(x)]
+        if None in found:
+            return np.full(self.recipe.latents, np.inf)
+        mean, variance = (torch.cat(parts) for parts in zip(*found))
+        return (mean.var(0) / variance.mean(0)).numpy(force=True)
+
+    @torch.no_grad()
+    def generate(self, labels: Iterable[Name], n: int, seed: int, controls: np.ndarray | None) -> np.ndarray:
+        """Cells under some of the model's labels."""
+        applied, step = set(labels), max(CHUNK // self.recipe.genes, 1)
+        members = self._tensor(np.array([label in applied for label in self.labels], np.float32))
+        rng, made = torch_generator(seed, "sample", device=self.device), np.empty((n, self.recipe.genes), "f")
+        for start in range(0, n, step):
+            begin = None if controls is None else self._tensor(controls[start : start + step])
+            block = self.recipe.sample(members, min(step, n - start), rng, begin)
+            made[start : start + step] = block.numpy(force=True)
+        return made
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.as_tensor(values, device=self.device)
+
+    def save(self, folder: Path, settings: dict[str, Any]) -> None:
+        """Write the model. `settings` are the arguments that build its recipe."""
+        tensors, learned = self.recipe.saved()
+        shifts = np.array(list(self.shifts.values()), np.float32).reshape(-1, self.recipe.genes)
+        plain = ("genes", "columns", "labels", "reading", "best_epoch", "notes", "env", "controls", "history")
+        facts = {"settings": settings, "width": self.recipe.genes, "scale": asdict(self.scale)}
+        facts |= {"singles": list(self.shifts), "learned": learned} | {n: getattr(self, n) for n in plain}
+        storage.write(folder, "model", tensors | {SHIFTS: torch.from_numpy(shifts)}, facts)
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> tuple["Fitted", dict[str, Any]]:
+        """A saved model and its settings."""
+        tensors, facts = storage.read(folder, "model")
+        try:
+            settings, labels = facts["settings"], tuple(facts["labels"])
+            shifts = dict(zip(facts["singles"], tensors.pop(SHIFTS).numpy()))
+            options = recipe_options(settings["recipe"], settings["options"])
+            sizes = facts["width"], len(labels), settings["latents"]
+            recipe = recipe_class(settings["recipe"])(*sizes, options, torch_generator(0))
+            recipe.restore(tensors, facts["learned"])
+            genes, columns = (facts[name] and tuple(facts[name]) for name in ("genes", "columns"))
+            kept = {name: facts[name] for name in ("reading", "history", "best_epoch", "env")}
+            kept |= {name: tuple(facts[name]) for name in ("notes", "controls")}
+            kept |= {"scale": Scale(**facts["scale"]), "shifts": shifts}
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise IKLError(f"The model in {folder} is damaged: model.json does not fit: {error}") from None
+        return cls(recipe.to(device), device, genes, columns, labels, **kept), settings

@@ -1,0 +1,325 @@
+"""The discrepancy VAE as users meet it: names in, tables out."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ikl.core.environments import generator
+from ikl.core.errors import IKLError
+from ikl.core.graph import Graph
+from ikl.core.names import Name, Names, as_names
+from ikl.core.result import Result, Section, jsonable, report_layer
+from ikl.core.text import count
+from ikl.io.tables.labels import CONTROLS, label_targets
+from ikl.latent import scoring
+from ikl.latent.cells import as_dense
+from ikl.latent.frozen import HeldOut, Native
+from ikl.latent.prediction import FEWEST, Prediction
+from ikl.latent.reading import read_table, restricted
+from ikl.latent.vae import fitting, reference
+from ikl.latent.vae.fitted import Fitted, recipe_options
+from ikl.latent.vae.stepping import choose_device
+
+ACTIVE = 0.01  # the least ratio of a latent's signal to its noise, after Burda et al. (2016)
+MAX_VALUES = 2**31  # in one sample
+
+
+class DiscrepancyVAE(Result, Native):
+    """Latent variables, a DAG on them and each perturbation's target, from unpaired cells (Zhang et al. 2023).
+
+    `latents` defaults to the number of single perturbations. The recipe "identify" learns a graph that the
+    data can check, and "paper" is the published model. Other keywords are the recipe's options.
+
+    >>> from ikl.latent import DiscrepancyVAE, paper_chain
+    >>> cells, _ = paper_chain().data(64)
+    >>> vae = DiscrepancyVAE(5, recipe="paper", epochs=2).fit(cells, env="perturbation", control="ctrl")
+    >>> list(vae.targets), vae.encode(cells).shape, vae.sample(["A", "B"], n=3).shape
+    (['A', 'B', 'C', 'D', 'E'], (384, 5), (3, 10))
+    """
+
+    def __init__(
+        self,
+        latents: int | None = None,
+        *,
+        recipe: str = "identify",
+        seed: int = 0,
+        device: str = "auto",
+        **options: Any,
+    ) -> None:
+        if latents is not None and not (isinstance(latents, Integral) and 0 < latents <= fitting.MAX_LATENTS):
+            raise IKLError(
+                f"latents must be a whole number from 1 to {fitting.MAX_LATENTS:,}, not {latents!r}."
+            )
+        generator(seed)  # refuses a bad seed now
+        self.latents, self.recipe, self.seed = latents and int(latents), recipe, int(seed)
+        self.options, self.device = recipe_options(recipe, options), choose_device(device)
+        self._fitted: Fitted | None = None
+
+    def fit(
+        self,
+        cells: Any,
+        env: Name | None = None,
+        control: Any = None,
+        *,
+        targets: Any = None,
+        genes: Iterable[Name] | None = None,
+        layer: str | None = None,
+        gene_names: Name | None = None,
+        counts: bool | None = None,
+        validation: float = 0.1,
+        checkpoint: str | PathLike[str] | None = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """Train on a DataFrame, an AnnData or a file, whose column `env` holds labels such as `A` or `A+B`.
+
+        `control` is the label of unperturbed cells. `targets` fixes known ones, as {label: latent}. Whole
+        numbers from 0 up are normalised as raw counts unless `counts` says otherwise. A `validation` share
+        of each condition picks the epoch. With a `checkpoint` folder, the same call resumes an interrupted run.
+        """
+        reading = {"layer": layer, "gene_names": gene_names}
+        self._fitted = fitting.fit(
+            read_table(cells, env, genes, layer, gene_names),
+            self._settings(self.latents),
+            self.device,
+            control=control,
+            targets=targets,
+            counts=counts,
+            validation=validation,
+            progress=progress,
+            checkpoint=None if checkpoint is None else Path(checkpoint).expanduser(),
+            reading=reading,
+        )
+        return self
+
+    def _settings(self, latents: int | None) -> dict[str, Any]:
+        return {"recipe": self.recipe, "latents": latents, "seed": self.seed, "options": asdict(self.options)}
+
+    @property
+    def fitted(self) -> Fitted:
+        """The trained network, with the names and the scale of its data."""
+        if self._fitted is None:
+            raise IKLError("This model is not trained yet. Call fit(cells, env=..., control=...) first.")
+        return self._fitted
+
+    @property
+    def _names(self) -> list[str]:
+        return [f"U{j}" for j in range(self.fitted.recipe.latents)]
+
+    @property
+    def _genes(self) -> list[Name]:
+        return list(self.fitted.genes or range(self.fitted.recipe.genes))
+
+    @property
+    def genes(self) -> list[Name]:
+        """The genes, in the order of the training data."""
+        return list(self.fitted.columns or self._genes)
+
+    @property
+    @torch.no_grad()
+    def weights(self) -> pd.DataFrame:
+        """Each edge's weight, the row being the cause, and 0 where there is no edge."""
+        return pd.DataFrame(self.fitted.recipe.adjacency(), self._names, self._names)
+
+    @property
+    def graph(self) -> Graph:
+        """The latent DAG, on U0, U1 and so on."""
+        names = self._names
+        return Graph([(names[i], names[j]) for i, j in np.argwhere(self.weights.to_numpy())], names)
+
+    @property
+    @torch.no_grad()
+    def targets(self) -> dict[Name, list[str]]:
+        """The latents that each label acts on."""
+        names, found = self._names, self.fitted.recipe.targets()
+        return {label: [names[j] for j in found.get(i, [])] for i, label in enumerate(self.fitted.labels)}
+
+    @property
+    @torch.no_grad()
+    def loadings(self) -> pd.DataFrame:
+        """Latents by genes: the change in each gene per standard deviation of a latent."""
+        return pd.DataFrame(self.fitted.recipe.loadings(), self._names, self._genes)[self.genes]
+
+    def top_genes(self, n: int = 5) -> dict[str, list[Name]]:
+        """The genes that load most on each latent."""
+        return {
+            str(name): list(row.nlargest(n).index)
+            for name, row in self.loadings[self._genes].abs().iterrows()
+        }
+
+    @property
+    def edge_stability(self) -> pd.DataFrame | None:
+        """The share of restarts that found each edge, the row being the cause. None without restarts."""
+        found = self.fitted.recipe.stability()
+        return None if found is None else pd.DataFrame(found[0], self._names, self._names)
+
+    @property
+    def target_stability(self) -> pd.DataFrame | None:
+        """Labels by latents: the share of restarts that found each target. None without restarts."""
+        found = self.fitted.recipe.stability()
+        return None if found is None else pd.DataFrame(found[1], list(self.fitted.labels), self._names)
+
+    @property
+    def absorbs_graph(self) -> bool:
+        """Whether the model would fit the cells equally well with other graphs."""
+        return self.fitted.recipe.absorbs_graph
+
+    @property
+    def identified(self) -> str:
+        """What the data fix: "graph", "transitive closure", "part", "unconfirmed" or "nothing"."""
+        return self.fitted.recipe.identified
+
+    @property
+    def identifiability(self) -> str:
+        """The same in a sentence or two."""
+        return self.fitted.recipe.identifiability()
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """The losses by epoch."""
+        return pd.DataFrame(self.fitted.history).rename_axis("epoch")
+
+    @property
+    def best_epoch(self) -> int | None:
+        """The row of `history` that the validation cells chose."""
+        return self.fitted.best_epoch
+
+    def encode(self, cells: Any, **reading: Any) -> pd.DataFrame:
+        """Cells by latents. Genes are matched by name, and labels are never read."""
+        table = self.fitted.table(cells, **reading)
+        return pd.DataFrame(self.fitted.apply(self.fitted.recipe.encode, table.x), table.index, self._names)
+
+    def sample(self, labels: Any = (), n: int = 500, seed: int = 0, controls: Any = None) -> pd.DataFrame:
+        """`n` cells under any combination of labels, seen or not. They are on the normalised scale.
+
+        Given `controls`, the result has a row for each of those cells, and `n` is ignored.
+        """
+        start = None if controls is None else as_dense(self.fitted.table(controls).x)
+        most = MAX_VALUES // self.fitted.recipe.genes
+        if start is None and not (isinstance(n, Integral) and 0 < n <= most):
+            raise IKLError(f"n must be a whole number of cells from 1 to {most:,}, not {n!r}.")
+        made = self.fitted.generate(self._labels(labels), n if start is None else len(start), seed, start)
+        return pd.DataFrame(made, columns=self._genes)[self.genes]
+
+    def _labels(self, labels: Any) -> list[Name]:
+        known = Names(self.fitted.labels, "the model's labels")
+        controls = [name for name in (*CONTROLS, *self.fitted.controls) if name not in self.fitted.labels]
+        parts = [part for label in as_names(labels) for part in label_targets(label, known, controls)]
+        return [known.find(part, "Label") for part in parts]
+
+    def evaluate(
+        self, held_out: Any, env: Name | None = None, control: Any = None, **options: Any
+    ) -> Prediction:
+        """MMD, R² and RMSE on held-out cells, beside baselines. See `ikl.latent.evaluate`."""
+        return scoring.evaluate(self, held_out, env, control, **options)
+
+    def held_out(
+        self, data: Any, env: Name | None, control: Any, seed: int, encode: bool, **reading: Any
+    ) -> HeldOut:
+        fitted = self.fitted
+        table = fitted.table(data, fitted.env if env is None else env, labelled=True, **reading)
+        cells = table.cells(fitted.controls or None if control is None else control, fitted.labels)
+        cells, rows, notes = restricted(cells, fitted.labels, FEWEST)
+        latents = active = None
+        if encode:
+            latents = pd.DataFrame(
+                fitted.apply(fitted.recipe.encode, cells.x), table.index[rows], self._names
+            )
+            latents, active = latents.astype(float), fitted.signal(cells.x) > ACTIVE
+        generate = lambda labels, controls: fitted.generate(labels, len(controls), seed, controls)  # noqa: E731
+        return HeldOut(cells, [*table.notes, *notes], generate, fitted.shifts, latents, active)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a folder with model.json and the tensors as safetensors. An older model there is replaced."""
+        self.fitted.save(Path(path).expanduser(), self._settings(self.fitted.recipe.latents))
+
+    @classmethod
+    def load(
+        cls, path: str | PathLike[str], device: str = "auto", genes: Iterable[Name] | None = None
+    ) -> Self:
+        """A saved model, or the `best_model.pt` of the authors' code, whose `genes` can be named here."""
+        path, chosen = Path(path).expanduser(), choose_device(device)
+        if checkpoint := reference.find(path):
+            fitted = reference.load(checkpoint, chosen, genes)
+            settings = {"recipe": "paper", "seed": 0, "options": asdict(fitted.recipe.options)}
+        else:
+            fitted, settings = Fitted.load(path.parent if path.name == "model.json" else path, chosen)
+        vae = cls(
+            fitted.recipe.latents,
+            recipe=settings["recipe"],
+            seed=settings["seed"],
+            device=device,
+            **settings["options"],
+        )
+        vae._fitted = fitted
+        return vae
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the latent graph with each latent's labels and leading genes."""
+        return report_layer().plot_latent_graph(self.graph, self.targets, self.top_genes(3), ax=ax)
+
+    def plot_training(self, ax: Any = None) -> Any:
+        """Draw the losses by epoch, and the epoch that was kept."""
+        if not self.fitted.history:
+            raise IKLError("This model has no record of its training.")
+        return report_layer().plot_training(self.history, self.best_epoch, ax=ax)
+
+    def plot_cells(
+        self,
+        cells: Any,
+        labels: Any,
+        env: Name | None = None,
+        control: Any = None,
+        seed: int = 0,
+        ax: Any = None,
+    ) -> Any:
+        """Draw real and generated cells under one label or combination, over the controls."""
+        held, wanted = self.held_out(cells, env, control, seed, False).cells, set(self._labels(labels))
+        rows = next((rows for c, rows in zip(held.conditions, held.groups) if set(c) == wanted), None)
+        if rows is None:
+            raise IKLError(f"The data have fewer than {FEWEST} cells under {labels!r}.")
+        real, controls = held.frame(rows[:2000]), held.frame(held.groups[0][:2000])
+        made = self.fitted.generate(wanted, len(real), seed, np.resize(controls, real.shape))
+        return report_layer().plot_cells(real, pd.DataFrame(made, columns=real.columns), controls, ax=ax)
+
+    def summary(self) -> str:
+        if self._fitted is None:
+            return f"An untrained discrepancy VAE with the recipe {self.recipe!r}."
+        sizes = count(len(self._names), "latent"), count(len(self.graph.edges), "edge")
+        data = count(len(self.genes), "gene"), count(len(self.fitted.labels), "label")
+        about = f"{' and '.join(sizes)}, for {' and '.join(data)}"
+        return f"A discrepancy VAE (recipe {self.recipe!r}) with {about}. {self.identifiability}".strip()
+
+    def sections(self) -> list[Section]:
+        if self._fitted is None:
+            return []
+        graph, targets, genes = self.graph, self.targets, self.top_genes(3)
+        rows = {
+            name: {
+                "parents": graph.parents[name]
+                if len(graph.parents[name]) < 7
+                else f"{len(graph.parents[name])} latents",
+                "labels": [label for label, hit in targets.items() if name in hit],
+                "genes": genes[name],
+            }
+            for name in self._names
+        }
+        return [
+            ("", pd.DataFrame.from_dict(rows, orient="index").rename_axis("latent")),
+            ("Notes", self.fitted.notes),
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        if self._fitted is None:
+            return self._settings(self.latents)
+        names = "graph targets identified identifiability absorbs_graph edge_stability target_stability best_epoch"
+        found = {name: getattr(self, name) for name in names.split()}
+        return jsonable(
+            self._settings(len(self._names)) | found | {"genes": self.top_genes(), "notes": self.fitted.notes}
+        )
