@@ -141,3 +141,22 @@ def _mechanism(kind, pilot, rng):
         return mean, 0.3 + 0.5 * noise * np.abs(x[0])
 
     return mechanism
+
+
+def linear_gaussian(seed, variables=None, environments=None, rows=None):
+    """Samples of a random linear-Gaussian model under `do`, shifts and changed mechanisms."""
+    rng = np.random.default_rng(seed)
+    d, most = variables or rng.choice([2, 3, 5, 10, 20, 50]), rng.choice([30, 100, 300, 1000, 3000])
+    edges = np.triu(rng.random((d, d)) < rng.choice([2, 4]) / d, 1)
+    weights = edges * rng.uniform(0.5, 1.5, (d, d)) * rng.choice([-1, 1], (d, d))
+    scales, tables, targets = rng.uniform(0.5, 1.5, d), {}, {}
+    for e in range(environments or rng.integers(1, 12)):
+        noise = scales * rng.standard_normal((rows or rng.integers(most // 10, most), d))
+        target, changed = int(rng.integers(d)), weights.copy()
+        slope, spread, level = [(0, 0, 2), (1, 1, 5), (2, 2, 0)][rng.integers(3)] if e else (1, 1, 0)
+        changed[:, target] *= slope
+        noise[:, target] = spread * noise[:, target] + level
+        x = noise @ np.linalg.inv(np.eye(d) - changed)
+        x[:, target] = x[:, target] if spread else level
+        tables[e], targets[e] = pd.DataFrame(x), [target] if e else []
+    return Environments(tables, targets, categorical=False)

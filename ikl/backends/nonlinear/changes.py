@@ -23,7 +23,7 @@ def change_p_values(table: Table, family: Family, residuals: np.ndarray) -> np.n
     rest = [block for basis in bases for block in (basis.smooth, *basis.extras)]
     features = np.vstack([np.ones(len(table.env)), *lines, *rest])
     p_values = np.full(len(baseline), np.nan)
-    for e, fixed in enumerate(table.response(node).fixed):
+    for e, fixed in enumerate(table.fixed[node]):
         others = np.flatnonzero(baseline & (np.arange(len(baseline)) != e))
         if len(others):
             at = np.concatenate([table.places[k] for k in (e, *others)])

@@ -34,14 +34,13 @@ class Response:
 
     Each row has a class: a state, a heavily tied value, or the last class, which is `continuous`. Those rows
     also have a density, on any of `scales`: standardised values with the log-Jacobian. `offset` turns a tied
-    value's probability into a density. `fixed` marks the environments that hold a target constant.
+    value's probability into a density.
     """
 
     classes: np.ndarray
     continuous: np.ndarray
     scales: list[tuple[np.ndarray, np.ndarray]]
     offset: np.ndarray
-    fixed: np.ndarray
 
 
 def standard(x: np.ndarray) -> np.ndarray:
@@ -77,30 +76,39 @@ def _variances(x: np.ndarray, env: np.ndarray, size: np.ndarray) -> np.ndarray:
     return np.bincount(env, (x - (np.bincount(env, x) / size)[env]) ** 2) / size
 
 
-def measured_basis(x: np.ndarray, env: np.ndarray) -> Basis:
-    """Natural cubic splines of a continuous parent, from smooth to rough (Demmler and Reinsch 1975)."""
-    values, counts = np.unique(x, return_counts=True)
+def measured_basis(x: np.ndarray, env: np.ndarray, free: np.ndarray) -> Basis:
+    """Natural cubic splines of a continuous parent, from smooth to rough (Demmler and Reinsch 1975).
+
+    A heavy tie gets an indicator. A value set by `do`, which is not among the `free` rows, gets none and
+    draws no knots: a mechanism that could tell it from its neighbours would make any orientation fit.
+    """
+    free = free if free.any() else ~free
+    values, counts = np.unique(x[free], return_counts=True)
     better = rescaled(x, env)
     plain = standard(x)
     line = plain if better is None else standard(better[0])
     extras = [] if better is None else [plain[None]]
-    if len(values) > 8 and counts.max() >= max(ATOM * len(x), 5):
+    if len(values) > 8 and counts.max() >= max(ATOM * counts.sum(), 5):
         extras.append((x == values[counts.argmax()])[None].astype(np.float32))
-    splines = _splines(line)
+    splines = _splines(line, free)
     first = splines[: LOW - 1]
     low = np.vstack([line, first / first.std(1, keepdims=True)], dtype=np.float32)
     return Basis(line, plain, extras, splines[:SMOOTH], splines[SMOOTH:], low)
 
 
-def _splines(x: np.ndarray) -> np.ndarray:
-    some = x[:: len(x) // 4096 + 1]
-    knots = np.unique(some)
+def spaced(x: np.ndarray, count: int, cut: float = 0.0) -> np.ndarray:
+    """Points that follow the values but leave no wide gaps in the tails, of which a share is `cut` off."""
+    grid = np.sort(x)[np.linspace(cut * (len(x) - 1), (1 - cut) * (len(x) - 1), 512).round().astype(int)]
+    place = np.linspace(0, 0.6, 512) + 0.4 * (grid - grid[0]) / (np.ptp(grid) or 1.0)
+    return np.interp(np.linspace(0, 1, count), place, grid)
+
+
+def _splines(x: np.ndarray, free: np.ndarray) -> np.ndarray:
+    knots, held = np.unique(x[free]), np.unique(x[~free])
     if len(knots) > KNOTS:
-        # Knots follow the rows, but leave no wide gaps in the tails.
-        cut = min(0.001 + 2 / len(some), 0.02)
-        grid = np.quantile(some, np.linspace(cut, 1 - cut, 256))
-        place = np.linspace(0, 0.6, 256) + 0.4 * (grid - grid[0]) / (np.ptp(grid) or 1.0)
-        knots = np.interp(np.linspace(0, 1, KNOTS), place, grid)
+        knots = spaced(x[free], KNOTS, min(0.001 + 2 / len(knots), 0.02))
+    outside = held[(held < knots[0]) | (held > knots[-1])]
+    knots = np.union1d(knots, outside[:: len(outside) // 8 + 1])
     knots = knots[np.r_[True, np.diff(knots) > 1e-4 * np.ptp(knots)]]
     if len(knots) < 3:
         return np.zeros((0, len(x)), np.float32)
@@ -132,14 +140,12 @@ def state_basis(ranks: np.ndarray) -> Basis:
     return Basis(line, line, [], indicators, indicators[:0], low)
 
 
-def measured_response(
-    x: np.ndarray, env: np.ndarray, fixed: np.ndarray, rng: np.random.Generator
-) -> Response:
+def measured_response(x: np.ndarray, env: np.ndarray, held: np.ndarray, rng: np.random.Generator) -> Response:
     """Heavy ties become classes. Lighter ties are spread over their cells, so that no density has a spike."""
-    free = ~fixed[env]
+    free = ~held
     classes, offset = np.zeros(len(x), np.int16), np.zeros(len(x))
     if not free.any():
-        return Response(classes, free, [], offset, fixed)
+        return Response(classes, free, [], offset)
     values, which, counts = np.unique(x[free], return_inverse=True, return_counts=True)
     atoms = _atoms(which, counts, env[free])
     place = np.full(len(values), len(atoms))
@@ -153,7 +159,7 @@ def measured_response(
     x[free] += np.where(
         counts[which] > 1, rng.random(len(which)) * (below + above)[which] - below[which], 0.0
     )
-    return Response(classes, continuous, _scales(x, env, continuous), offset, fixed)
+    return Response(classes, continuous, _scales(x, env, continuous), offset)
 
 
 def _atoms(which: np.ndarray, counts: np.ndarray, env: np.ndarray) -> np.ndarray:

@@ -9,7 +9,6 @@ from ikl.backends.layout import Family
 from ikl.backends.nonlinear.continuous import continuous_density
 from ikl.backends.nonlinear.design import Design
 from ikl.backends.nonlinear.table import FOLDS, Table
-from ikl.core.environments import generator
 
 SCORES = 3  # class splits whose residuals are kept for the test of a change
 
@@ -29,8 +28,8 @@ def fit_conditional(table: Table, family: Family, at: np.ndarray, weights: np.nd
     node, parents = family[0], family[1] + table.covariates
     response = table.response(node)
     log_density, residuals, freedom, misfit = response.offset[at], [], 0.0, 0.0
-    free, classes = ~response.fixed[table.env[at]], response.classes[at]
-    for low, middle, high in _splits(np.bincount(response.classes[~response.fixed[table.env]], minlength=1)):
+    free, classes = ~table.held(node)[at], response.classes[at]
+    for low, middle, high in _splits(np.bincount(response.classes[~table.held(node)], minlength=1)):
         rows = np.flatnonzero(free & (classes >= low) & (classes < high))
         outcome = classes[rows] >= middle
         chance, used = _chance(table, parents, at[rows], weights[rows], outcome)
@@ -47,9 +46,9 @@ def fit_conditional(table: Table, family: Family, at: np.ndarray, weights: np.nd
             log_density[rows] += jacobian - np.log(np.pi * (1 + z * z))
         else:
             design = Design(table, parents, at[rows], weights[rows])
-            density, fit, misfit = continuous_density(design, scales, generator(table.seed, "mixture"))
+            density, fit, misfit = continuous_density(node, design, scales)
             log_density[rows] += density
-            z, freedom = fit.z, freedom + fit.freedom
+            z, freedom = fit.noise.z, freedom + fit.freedom
         location, spread = np.zeros((2, len(at)))
         location[rows], spread[rows] = (
             np.arcsinh(z),

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,11 @@ def waves(index: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
 class Design:
     """The parents' features at the sorted positions `at`. Rows of weight 0 are only predicted."""
 
-    def __init__(self, table: Table, parents: Sequence[int], at: np.ndarray, weights: np.ndarray) -> None:
+    def __init__(
+        self, table: Table, parents: Sequence[int], at: np.ndarray, weights: np.ndarray, movable: bool = False
+    ) -> None:
+        """A `movable` design has only terms that `moved` can follow."""
+        self.table, self.parents, self.positions, self.movable = table, tuple(parents), at, movable
         self.at = slice(None) if len(at) == len(table.env) else at
         self.bounds = np.searchsorted(table.fold[self.at], np.arange(FOLDS + 1))
         # Weights sum to the number of equally weighted, independent rows that they are worth.
@@ -79,11 +84,34 @@ class Design:
             elif kind == "product":
                 self._made[name] = self._plain[parents].prod(0)[None]
             else:
-                a, b = (
-                    self._low[j] / np.arange(1, len(self._low[j]) + 1, dtype="f")[:, None] for j in parents
-                )
+                a, b = map(self._damped, parents)
                 self._made[name] = (a[:, None] * b).reshape(-1, a.shape[1])
         return self._made[name]
+
+    def _damped(self, parent: int) -> np.ndarray:
+        return self._low[parent] / np.arange(1, len(self._low[parent]) + 1, dtype=np.float32)[:, None]
+
+    def moved(self, smooth: Smooth, fold: int, rows: np.ndarray) -> np.ndarray:
+        """Held-out predictions for a fold, had the first parent taken its value in each of `rows` instead."""
+        here = slice(self.bounds[fold], self.bounds[fold + 1])
+        level = smooth.held_out[here].copy()
+        left, right = [np.ones((1, len(rows)))], [level[None]]
+        for name, slopes in smooth.slopes.items():
+            if name == "lines" or name[1] == 0:
+                own, others = self._factors(name, here)
+                right.append(slopes[fold, : len(own) * len(others)].reshape(len(own), -1) @ others)
+                left.append(own[:, rows])
+                level -= np.einsum("ij,ij->j", own[:, here], right[-1])
+        return np.concatenate(left, dtype=np.float32).T @ np.concatenate(right, dtype=np.float32)
+
+    def _factors(self, name: Any, here: slice) -> tuple[np.ndarray, np.ndarray]:
+        """A term as products of the first parent's functions, on all rows, with the others', on some."""
+        if name[0] == "surface":
+            return self._damped(0), self._damped(name[2])[:, here]
+        if name[0] == "product":
+            return self._plain[:1], self._plain[list(name[2:]), here].prod(0)[None]
+        own = self.lines[:1] if name == "lines" else (self.mains | self._made)[name]
+        return own, np.ones((1, here.stop - here.start))
 
     def _centred(self, features: np.ndarray) -> np.ndarray:
         share = (self.weights / self.size).astype(features.dtype)
@@ -107,7 +135,7 @@ class Design:
         ]
         if len(self.bases) < 2:
             return wanted
-        if first and len(self.bases) > 2:
+        if first and len(self.bases) > 2 and not self.movable:
             # A curve of one weighted sum of the parents takes in all their interactions at once.
             wanted.append(("link", len(self._made)))
             self._made[wanted[-1]] = self._link(smoother, target)

@@ -37,7 +37,7 @@ class Sketch:
         if not targets.all():
             rows = ~targets[table.env] & (self._turn < max(SHARED // np.count_nonzero(~targets), 2))
             parts.append(_Part(table, node, np.flatnonzero(rows), 1 - targets.mean()))
-        for e in np.flatnonzero(targets & ~table.response(node).fixed):
+        for e in np.flatnonzero(targets & ~table.fixed[node]):
             parts.append(
                 _Part(table, node, np.flatnonzero((table.env == e) & (self._turn < OWN)), 1 / len(targets))
             )

@@ -17,6 +17,7 @@ class Smooth:
     freedom: dict[Hashable, float]
     fitted: np.ndarray
     held_out: np.ndarray
+    slopes: dict[Hashable, np.ndarray]  # fold by feature, on the features as they were given
 
 
 class Smoother:
@@ -25,9 +26,9 @@ class Smoother:
     def __init__(self, weights: np.ndarray, bounds: np.ndarray, size: float) -> None:
         """`bounds` delimit the folds, and `size` is the number of independent rows that the weights are worth."""
         self.weights, self.size = weights, size
-        self.folds = [slice(*pair) for pair in pairwise(bounds) if pair[1] > pair[0]]
+        self.folds = [slice(*pair) for pair in pairwise(bounds)]
         self.blocks: dict[Hashable, np.ndarray] = {}  # positions of each block's features; 0 is the intercept
-        self._chunks = [np.ones((1, len(weights)))]
+        self._chunks, self._scales = [np.ones((1, len(weights)))], np.ones(1)
         self._grams = np.array([weights[fold].sum() for fold in self.folds])[:, None, None]
         self.gram = self._grams.sum(0)
 
@@ -51,9 +52,9 @@ class Smoother:
         varies = variance > 1e-20 + 1e-12 * means**2
         variance = variance if each else np.repeat(np.maximum.reduceat(variance, starts[:-1]), sizes)
         scale = varies / np.sqrt(variance + 1e-300)
-        x *= scale[:, None]
+        self._scales = np.concatenate([self._scales, scale])
         cross *= scale[:, None]
-        cross[:, :, old:] *= scale
+        cross *= self._scales
         grams = np.empty((len(self.folds), old + len(x), old + len(x)))
         grams[:, :old, :old], grams[:, :, old:], grams[:, old:] = self._grams, cross.transpose(0, 2, 1), cross
         self._grams, self.gram = grams, grams.sum(0)
@@ -62,7 +63,7 @@ class Smoother:
     def products(self, targets: np.ndarray) -> np.ndarray:
         """The weighted products of every feature with each row of `targets`."""
         weighted = (targets * self.weights).T
-        return np.concatenate([chunk @ weighted for chunk in self._chunks])
+        return np.concatenate([chunk @ weighted for chunk in self._chunks]) * self._scales[:, None]
 
     def fit(
         self, target: np.ndarray, names: Iterable[Hashable], start: Smooth | None = None, noise: float = 0.0
@@ -71,6 +72,7 @@ class Smoother:
         centre = target @ self.weights / self.gram[0, 0]
         weighted = (target - centre) * self.weights
         sums = np.array([np.concatenate([c[:, f] @ weighted[f] for c in self._chunks]) for f in self.folds])
+        sums *= self._scales
         known = start.penalties if start else {}
         first = {name: known.get(name, self.size / 300 + 0.3) for name in names if name in self.blocks}
         penalties, freedom = self._tune(sums.sum(0), weighted @ (target - centre), first, noise)
@@ -81,9 +83,10 @@ class Smoother:
         left = grams.sum(0) + ridge - np.concatenate([grams, np.zeros_like(grams[:1])])
         right = sums[:, at].sum(0) - np.vstack([sums[:, at], np.zeros(len(at))])
         slopes = np.zeros((len(left), len(self.gram)))
-        slopes[:, at] = np.linalg.solve(left, right[..., None])[..., 0]
+        slopes[:, at] = np.linalg.solve(left, right[..., None])[..., 0] * self._scales[at]
         fitted, held_out = self._predict(slopes) + centre
-        return Smooth(penalties, freedom, fitted, held_out)
+        kept = {name: slopes[:-1, self.blocks[name]] for name in penalties}
+        return Smooth(penalties, freedom, fitted, held_out, kept)
 
     def _positions(self, names: Iterable[Hashable]) -> tuple[np.ndarray, np.ndarray]:
         parts = [np.zeros(1, int), *(self.blocks[name] for name in names)]

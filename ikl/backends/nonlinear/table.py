@@ -63,6 +63,9 @@ class Table:
         self.values = np.hstack([rows.block(e) for e in range(len(rows.sizes))], dtype=float).take(order, 1)
         self.groups = None if rows.groups is None else np.concatenate(rows.groups).astype(int)[order]
         self.places = np.split(np.argsort(order), np.cumsum(rows.sizes)[:-1])  # of each environment's rows
+        self.fixed = np.zeros((len(self.names), len(rows.sizes)), bool)  # targets that are constant
+        for node, e in np.argwhere(self.targets):
+            self.fixed[node, e] = np.ptp(rows.block(e)[node]) == 0
         self.sizes, self.worth = rows.sizes, rows.effective / rows.sizes
         self._bases: Recent[columns.Basis] = Recent(max(2 * BUDGET // (48 * len(order)), 8))
         self._responses: Recent[columns.Response] = Recent(max(BUDGET // (16 * len(order)), 8))
@@ -70,21 +73,23 @@ class Table:
     def basis(self, column: int) -> columns.Basis:
         """A column as a parent."""
         if self.states[column] is None:
-            return self._bases.get(column, lambda: columns.measured_basis(self.values[column], self.env))
+            x = self.values[column]
+            return self._bases.get(column, lambda: columns.measured_basis(x, self.env, ~self.held(column)))
         return self._bases.get(column, lambda: columns.state_basis(self._ranks(column)))
 
     def response(self, node: int) -> columns.Response:
         """A variable as a child."""
         return self._responses.get(node, lambda: self._response(node))
 
+    def held(self, column: int) -> np.ndarray:
+        """The rows in which a `do` holds a column constant."""
+        return self.fixed[column, self.env]
+
     def _response(self, node: int) -> columns.Response:
-        x = self.values[node]
-        fixed = np.zeros(len(self.sizes), bool)
-        for e in np.flatnonzero(self.targets[node]):
-            fixed[e] = np.ptp(x[self.places[e]]) == 0
+        x, held = self.values[node], self.held(node)
         if self.states[node] is None:
-            return columns.measured_response(x, self.env, fixed, generator(self.seed, self.names[node]))
-        return columns.Response(self._ranks(node), np.zeros(len(x), bool), [], np.zeros(len(x)), fixed)
+            return columns.measured_response(x, self.env, held, generator(self.seed, self.names[node]))
+        return columns.Response(self._ranks(node), np.zeros(len(x), bool), [], np.zeros(len(x)))
 
     def _ranks(self, column: int) -> np.ndarray:
         """Codes in the order of the states if those are numbers, and else of their frequency."""

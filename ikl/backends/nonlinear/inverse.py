@@ -1,0 +1,96 @@
+"""A conditional by Bayes' rule, for a parent that is really a child.
+
+q(y | c, others) ∝ q(y | others) · q(c | y, others). Where the edge points the wrong way, both factors are
+simple although their product is not.
+"""
+
+from itertools import combinations
+
+import numpy as np
+
+from ikl.backends.nonlinear.columns import spaced
+from ikl.backends.nonlinear.design import Design
+from ikl.backends.nonlinear.location import Located, bounded, locate
+
+GRID = 96  # values of the child over which the product is normalised
+
+
+def leanings(node: int, design: Design) -> np.ndarray:
+    """For each parent, how many nats better the child predicts it than it predicts the child, given the rest.
+
+    The two would be equal with perfect models. These are additive, with products, on a few rows.
+    """
+    rows = np.flatnonzero(design.weights)
+    at = design.positions[rows[:: len(rows) // 1500 + 1]]
+    bases = [design.table.basis(node), *design.bases]
+    lines = np.array([basis.line[at] for basis in bases])
+    lines -= lines.mean(1, keepdims=True)
+    pairs = list(combinations(range(len(bases)), 2)) if len(bases) <= 5 else []
+    x = np.vstack([lines, *(b.smooth.take(at, 1) for b in bases), *(lines[a] * lines[b] for a, b in pairs)])
+    if 3 * len(x) > len(at):
+        return np.zeros(len(design.bases))
+    owners = [(j, j) for j in range(len(bases))] + [(j, j) for j, b in enumerate(bases) for _ in b.smooth]
+    uses = (np.array(owners + pairs) == np.arange(len(bases))[:, None, None]).any(2)
+    x -= x.mean(1, keepdims=True)
+    gram = x @ x.T
+    gram += np.diag(1e-8 * gram.diagonal() + 1e-9)
+
+    def variances(targets: list[int], without: np.ndarray) -> np.ndarray:
+        kept = np.flatnonzero(~without)
+        sums = gram[kept[:, None], targets]
+        left = gram.diagonal()[targets] - (sums * np.linalg.solve(gram[kept[:, None], kept], sums)).sum(0)
+        return np.log(np.maximum(left, 1e-12) / (len(at) - len(kept)))
+
+    forward = variances([0], uses[0])[0]
+    found = []
+    for j in range(1, len(bases)):
+        child, parent = variances([0, j], uses[0] | uses[j])
+        found.append((parent - variances([j], uses[j])[0] - child + forward) / 2 - 15 / len(at))
+    return np.array(found)
+
+
+def inverse_density(node: int, design: Design, fit: Located, child: int) -> np.ndarray | None:
+    """Held-out log-densities with the column `child` as the effect. None if that column has classes."""
+    table, at, weights = design.table, design.positions, design.weights
+    if child in table.covariates or not table.response(child).continuous[at].all():
+        return None
+    others = [parent for parent in design.parents if parent != child]
+    before, after = (
+        Design(table, others, at, weights),
+        Design(table, [node, *others], at, weights, movable=True),
+    )
+    prior = locate(before, before.smoother(before.weights), [(fit.y, fit.jacobian)])[0]
+    scales = [(y[at], jacobian[at]) for y, jacobian in table.response(child).scales]
+    effect = locate(after, after.smoother(after.weights), scales)[0]
+    # The grid is made of rows, whose features are at hand.
+    order = np.argsort(fit.y)
+    rows = order[np.unique(np.searchsorted(fit.y[order], spaced(fit.y, GRID)).clip(max=len(at) - 1))]
+    grid = fit.y[rows]
+    edges = np.r_[1.5 * grid[0] - grid[1] / 2, (grid[1:] + grid[:-1]) / 2, 1.5 * grid[-1] - grid[-2] / 2]
+    widths, cells = np.diff(edges).astype(np.float32), np.searchsorted(edges[1:-1], fit.y)
+    result = np.empty(len(at))
+    for fold, (start, stop) in enumerate(zip(after.bounds, after.bounds[1:])):
+        here, index = slice(start, stop), np.arange(stop - start)
+        # Each row's own value stands in for its cell, so a peak between grid points cannot be overrated.
+        values = np.repeat(grid.astype(np.float32)[:, None], stop - start, 1)
+        values[cells[here], index] = fit.y[here]
+        values -= prior.mean.held_out[here].astype(np.float32)
+        if prior.scale:
+            values *= np.exp(-bounded(prior.scale.held_out[here], prior.scale, weights), dtype=np.float32)
+        product = prior.noise.roughly(values, fold) * _likelihood(after, effect, fold, rows, cells[here])
+        result[here] = np.log(product[cells[here], index] / (widths @ product))
+    return result + fit.jacobian
+
+
+def _likelihood(design: Design, fit: Located, fold: int, rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """The effect's density at each grid point, for the rows of a fold."""
+    here, own = slice(design.bounds[fold], design.bounds[fold + 1]), (cells, np.arange(len(cells)))
+    means = design.moved(fit.mean, fold, rows)
+    means[own] = fit.mean.held_out[here]
+    residuals = np.subtract(fit.y[here].astype(np.float32), means, out=means)
+    if not fit.scale:
+        return fit.noise.roughly(residuals, fold)
+    scales = design.moved(fit.scale, fold, rows)
+    scales[own] = fit.scale.held_out[here]
+    precision = np.exp(-bounded(scales, fit.scale, design.weights))
+    return fit.noise.roughly(residuals * precision, fold) * precision
