@@ -15,6 +15,7 @@ from ikl.backends.base import TooLarge
 BUDGET = 1 << 24  # cells in one table: 128 MB
 LARGE = 1 << 14  # cells from which a matrix product repays the copies that it needs
 Factor = tuple[Sequence[int], np.ndarray]
+ONE: Factor = ((), np.ones(1))
 
 
 def members(mask: int) -> list[int]:
@@ -28,7 +29,10 @@ def members(mask: int) -> list[int]:
 
 def as_mask(variables: Sequence[int]) -> int:
     """Distinct variables as a set."""
-    return sum([1 << v for v in variables])
+    mask = 0
+    for v in variables:
+        mask |= 1 << v
+    return mask
 
 
 def afford(cells: int) -> None:
@@ -91,7 +95,7 @@ def eliminate(factors: Sequence[Factor], variables: Sequence[int], keep: Sequenc
 
 def _product(factors: list[Factor], keep: Sequence[int]) -> Factor:
     *small, largest = sorted(factors, key=lambda factor: factor[1].size)
-    product: Factor = small[0] if small else ((), np.ones(1))
+    product = small[0] if small else ONE
     for factor in small[1:]:
         product = contract(product, factor, sorted({*product[0], *factor[0]}))
     return contract(product, largest, keep)

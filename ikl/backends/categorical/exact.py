@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
 from ikl.backends.base import Backend
 from ikl.backends.categorical import stacking
-from ikl.backends.categorical.elimination import Factor, afford, as_mask
+from ikl.backends.categorical.elimination import afford
 from ikl.backends.categorical.inference import Network
 from ikl.backends.categorical.model import CategoricalModel, Table
 from ikl.backends.categorical.sketch import Sketch
@@ -18,6 +19,7 @@ from ikl.core.errors import IKLError
 from ikl.core.model import Model
 
 CACHE = 1 << 25  # cells of remembered marginals: 256 MB
+BATCH = 1 << 16  # cells of family marginals that are summarised together
 SMALL = 1 << 12  # configurations of all variables up to which no family is slow
 TINY = np.finfo(float).tiny
 
@@ -35,10 +37,10 @@ class ExactCategorical(Backend):
     """
 
     name = "categorical"
-    draws = 128
 
     def __init__(self, envs: Environments) -> None:
         self.layout = Layout(envs)
+        self.draws = min(max(2 * len(self.layout.variables), 64), 512)
         self._models = [_categorical(envs.sources[name]) for name in self.layout.environments]
         self._tables = [self._ordered(model) for model in self._models]
         self._axes = stacking.Axes(self.layout, self._models)
@@ -53,11 +55,10 @@ class ExactCategorical(Backend):
     def _networks(self) -> list[Network]:
         return stacking.networks(self._axes, self._tables)
 
-    def _marginal(self, network: Network, variables: int) -> Factor:
-        if sum([each.cells for each in self._networks]) > CACHE:
-            for each in self._networks:
-                each.forget()
-        return network.marginal(variables)
+    def _make_room(self) -> None:
+        if sum([network.cells for network in self._networks]) > CACHE:
+            for network in self._networks:
+                network.forget()
 
     def _gather(self, parts: list[np.ndarray]) -> np.ndarray:
         """Each network's answer side by side, with the environments on the last axis."""
@@ -73,17 +74,10 @@ class ExactCategorical(Backend):
 
     def _joint(self, family: Family) -> np.ndarray:
         """A family's marginal: parents' configuration by state by environment (one, if they all agree)."""
-        node, parents = family
         if len(self._networks) > 1:
             afford(math.prod(self._shape(family)) * len(self._models))
-        variables, at = as_mask(parents) | 1 << node, sum([p < node for p in parents])
-        joint = self._gather([self._marginal(network, variables)[1] for network in self._networks])
-        size, count = joint.shape[at], joint.shape[-1]
-        return (
-            joint.reshape(math.prod(joint.shape[:at]), size, -1, count)
-            .swapaxes(1, 2)
-            .reshape(-1, size, count)
-        )
+        self._make_room()
+        return self._gather([network.joint(family) for network in self._networks])
 
     @cached_property
     def _own_entropies(self) -> np.ndarray:
@@ -91,9 +85,10 @@ class ExactCategorical(Backend):
         parts = []
         for network in self._networks:
             part = np.empty((len(network.factors), len(network.environments)))
-            for node in network.order:
-                table = network.factors[node][1]
-                above = self._marginal(network, network.parents[node])[1]
+            # Effects first, since the way up from them passes the marginals that their causes need.
+            for node in reversed(network.order):
+                self._make_room()
+                table, above = network.factors[node][1], network.marginal(network.parents[node])[1]
                 logs = (table * _log(table)).reshape(-1, *table.shape[-2:])
                 part[node] = np.einsum("pe,pse->e", above.reshape(-1, above.shape[-1]), logs)
             parts.append(0.0 - part)
@@ -108,7 +103,8 @@ class ExactCategorical(Backend):
         """A node's table, if it is the same wherever the node is no target or has weight."""
         if table := self._unchanged[node]:
             return table
-        return _common([self._tables[e][node] for e in np.flatnonzero(weights + self._pooled[node])])
+        used = (weights + self._pooled[node]).tolist()
+        return _common([tables[node] for tables in compress(self._tables, used)])
 
     def _screens(self, family: Family) -> bool:
         return all(network.screens(family) for network in self._networks)
@@ -124,21 +120,27 @@ class ExactCategorical(Backend):
             else:
                 afford(math.prod(self._shape(family)))
                 general.append(family)
+        # Small tables of one shape are handled together, since each array call costs more than they do.
+        batches: dict[tuple[int, ...], dict[Family, np.ndarray]] = {}
+        cells = 0
         for family in general:
             joint = self._joint(family)
-            fitted = self._fitted(joint, family[0], weights[family[0]])
-            self._entropies[family] = _entropy(joint) - _entropy(joint.sum(1))
-            self._crosses[family, fit] = _cross_entropy(joint, fitted)
+            batches.setdefault(joint.shape[1:], {})[family] = joint
+            if (cells := cells + joint.size) > BATCH or family is general[-1]:
+                for batch in batches.values():
+                    self._summarise(batch, fit, weights)
+                batches, cells = {}, 0
 
-    def _fitted(self, joint: np.ndarray, node: int, weights: np.ndarray) -> np.ndarray:
-        """The conditional of a mixture of environments: parents' configuration by state."""
-        mixture = joint[..., 0] if joint.shape[-1] == 1 else joint @ weights
-        total = mixture.sum(1, keepdims=True)
-        if not total.all():
-            pooled = mixture if joint.shape[-1] == 1 else joint @ self._pooled[node]
-            mixture = np.where(total > 0, mixture, np.where(pooled.any(1, keepdims=True), pooled, 1.0))
-            total = mixture.sum(1, keepdims=True)
-        return mixture / total
+    def _summarise(self, joints: dict[Family, np.ndarray], fit: Fit, weights: np.ndarray) -> None:
+        joint, lengths = np.concatenate([*joints.values()]), np.array([*map(len, joints.values())])
+        nodes, starts = np.repeat([node for node, _ in joints], lengths), lengths.cumsum() - lengths
+        own = np.einsum("cse,cse->ce", joint, _log(joint / np.maximum(joint.sum(1, keepdims=True), TINY)))
+        cross = _cross_entropies(joint, _fitted(joint, weights, self._pooled, nodes))
+        self._entropies.update(zip(joints, 0.0 - np.add.reduceat(own, starts)))
+        self._crosses.update(zip([(family, fit) for family in joints], np.add.reduceat(cross, starts)))
+
+    def _conditional(self, family: Family, weights: np.ndarray) -> np.ndarray:
+        return _fitted(self._joint(family), weights[None], self._pooled[[family[0]]], np.zeros(1, int))
 
     def _rows(self, values: Sequence[np.ndarray]) -> np.ndarray:
         table = np.empty((len(values), len(self._models)))
@@ -156,12 +158,11 @@ class ExactCategorical(Backend):
         return self._rows([self._crosses[family, fit] for family in families])
 
     def model_cross_entropies(self, model: Model) -> np.ndarray:
-        return self._rows(
-            [
-                self._own_entropies[node] if table == own else _cross_entropy(*self._against(node, table))
-                for node, (table, own) in enumerate(zip(self._ordered(_categorical(model)), self._unchanged))
-            ]
-        )
+        tables, crosses = self._ordered(_categorical(model)), self._own_entropies.copy()
+        for node, (table, own) in enumerate(zip(tables, self._unchanged)):
+            if table != own:
+                crosses[node] = _cross_entropies(*self._against(node, table)).sum(0)
+        return crosses
 
     def _against(self, node: int, table: Table) -> tuple[np.ndarray, np.ndarray]:
         """The marginal of a table's family, and the table on the same axes."""
@@ -181,7 +182,7 @@ class ExactCategorical(Backend):
                 listed[name],
                 {names[p]: listed[names[p]] for p in parents},
             ):
-                fitted = self._fitted(self._joint((node, parents)), node, row)
+                fitted = self._conditional((node, parents), row)
                 above = {names[p]: states[p] for p in parents}
                 table = Table(states[node], fitted.reshape(self._shape((node, parents))), above)
             tables[name] = table.aligned(name, listed)
@@ -193,7 +194,7 @@ class ExactCategorical(Backend):
         if isinstance(fit, Model):
             joint, table = self._against(node, _categorical(fit).mechanisms[names[node]])
         else:
-            table = self._fitted(joint := self._joint(family), node, self.layout.weights(fit)[node])
+            joint, table = self._joint(family), self._conditional(family, self.layout.weights(fit)[node])
         ruled_out = joint[..., min(env, joint.shape[-1] - 1)] * (table == 0)
         cell = np.unravel_index(ruled_out.argmax(), self._shape(family))
         *given, own = (f"{names[v]} = {states[v][i]}" for v, i in zip((*family[1], node), cell))
@@ -210,9 +211,10 @@ class ExactCategorical(Backend):
         """Each node's exact loss with no parents, less what a sample says that the parents save."""
         if math.prod(map(len, self._axes.states)) <= SMALL:
             return None
-        exact = [f if self._screens(f) else (f[0], ()) for f in families]
-        savings = [0.0 if f == g else self._sketch.information(f) for f, g in zip(families, exact)]
-        return self.losses(exact, "pooled") - savings
+        drawn = np.array([bool(family[1]) and not self._screens(family) for family in families], bool)
+        losses = self.losses([(f[0], ()) if cut else f for f, cut in zip(families, drawn)], "pooled")
+        losses[drawn] -= self._sketch.information([*compress(families, drawn)])
+        return losses
 
 
 def _categorical(model: object) -> CategoricalModel:
@@ -230,12 +232,22 @@ def _log(table: np.ndarray) -> np.ndarray:
     return np.log(np.maximum(table, TINY))
 
 
-def _entropy(table: np.ndarray) -> np.ndarray:
-    cells = table.reshape(-1, table.shape[-1])
-    return -np.einsum("ce,ce->e", cells, _log(cells))
+def _fitted(joint: np.ndarray, weights: np.ndarray, fallback: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The conditional of a mixture of environments. `rows` picks each configuration's weights."""
+
+    def mixed(by: np.ndarray) -> np.ndarray:
+        return joint[..., 0] if joint.shape[-1] == 1 else np.vecdot(joint, by[rows, None])
+
+    mixture = mixed(weights)
+    if not (seen := mixture.any(1, keepdims=True)).all():
+        other = mixed(fallback)
+        mixture = np.where(seen, mixture, np.where(other.any(1, keepdims=True), other, 1.0))
+    return mixture / mixture.sum(1, keepdims=True)
 
 
-def _cross_entropy(joint: np.ndarray, table: np.ndarray) -> np.ndarray:
-    cells, table = joint.reshape(-1, joint.shape[-1]), table.ravel()
-    cross = -(_log(table) @ cells)
-    return cross if table.all() else np.where((table == 0) @ cells > 0, np.inf, cross)
+def _cross_entropies(joint: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """What each configuration of the parents adds to a table's cross-entropy in each environment."""
+    cross = -np.einsum("cse,cs->ce", joint, _log(table))
+    if not table.all():
+        cross[np.einsum("cse,cs->ce", joint, table == 0) > 0] = np.inf
+    return cross

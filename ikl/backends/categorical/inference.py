@@ -1,16 +1,17 @@
 """Marginals of a Bayesian network whose tables vary between environments."""
 
 import math
+from bisect import bisect
 from collections.abc import Sequence
 
 import numpy as np
 
 from ikl.backends.categorical import elimination
-from ikl.backends.categorical.elimination import Factor, as_mask, contract, members
+from ikl.backends.categorical.elimination import ONE, Factor, as_mask, contract, members
 from ikl.backends.layout import Family
 from ikl.core.graph import Graph
 
-NARROW = 1 << 13  # cells in a step of the shared route; a wider family gets an elimination order of its own
+NARROW = 1 << 16  # cells in a remembered step; a family that needs more gets an elimination order of its own
 
 
 class Network:
@@ -32,37 +33,57 @@ class Network:
                 self.ancestors[v] |= self.ancestors[parent] | 1 << parent
         self._lines = [above | 1 << v for v, above in enumerate(self.ancestors)]
         self._rank = dict(zip(self.order, range(len(factors))))
+        self._narrow = NARROW // min(len(environments), 8)
         self.forget()
 
     def forget(self) -> None:
         """Drop the remembered marginals."""
-        self._known: dict[int, Factor] = {0: ((), np.ones(1))}
+        self._known: dict[int, Factor] = {0: ONE}
+        self._wider: dict[int, Factor] = {}  # for some nodes' parents, a known marginal that holds them
         self.cells = 0
 
     def screens(self, family: Family) -> bool:
         """Whether the node's own table is its conditional given these parents."""
         node, parents = family
-        extra = as_mask(parents) ^ self.parents[node]
-        return not extra & self.parents[node] and not any(
-            self.ancestors[p] >> node & 1 for p in members(extra)
-        )
+        if self.parents[node] & ~as_mask(parents):
+            return False
+        return not any(self.ancestors[p] >> node & 1 for p in parents)
+
+    def joint(self, family: Family) -> np.ndarray:
+        """A family's marginal: parents' configuration by state by environment."""
+        node, parents = family
+        above, table = as_mask(parents), self.factors[node][1]
+        size = table.shape[-2]
+        if above == self.parents[node]:
+            given = self.marginal(above)[1]
+            return given.reshape(-1, 1, given.shape[-1]) * table.reshape(-1, size, table.shape[-1])
+        joint = self.marginal(above | 1 << node)[1]
+        before, count = math.prod(joint.shape[: bisect(parents, node)]), joint.shape[-1]
+        return joint.reshape(before, size, -1, count).swapaxes(1, 2).reshape(-1, size, count)
 
     def marginal(self, variables: int) -> Factor:
         """The distribution of a set of variables in each environment."""
-        steps, pending = [], [variables]
+        known, steps, pending = self._known, [], [variables]
         while pending:
-            if (wanted := pending.pop()) in self._known:
+            if (wanted := pending.pop()) in known:
                 continue
             scope = members(wanted)
-            if math.prod([self.sizes[v] for v in scope]) > NARROW:
+            if wanted in self._wider:
+                self._remember(wanted, contract(self._wider[wanted], ONE, scope))
+            elif math.prod([self.sizes[v] for v in scope]) > self._narrow:
                 return self._remember(variables, self._eliminate(members(variables)))
-            first, second, node = self._step(wanted, scope)
-            steps.append((wanted, scope, first, second, node))
-            pending += (first, second)
+            else:
+                first, second, node = self._step(wanted, scope)
+                steps.append((wanted, scope, first, second, node))
+                pending += (first, second)
         for wanted, scope, first, second, node in reversed(steps):
-            other = self._known[second] if second else self.factors[node]
-            self._remember(wanted, contract(self._known[first], other, scope))
-        return self._known[variables]
+            self._remember(
+                wanted, contract(known[first], known[second] if second else self.factors[node], scope)
+            )
+            if not second:
+                before = self._wider.get(self.parents[node], known[first])
+                self._wider[self.parents[node]] = min(before, known[first], key=lambda factor: factor[1].size)
+        return known[variables]
 
     def _remember(self, variables: int, factor: Factor) -> Factor:
         self._known[variables] = factor
@@ -71,24 +92,25 @@ class Network:
 
     def _step(self, wanted: int, scope: list[int]) -> tuple[int, int, int]:
         """Two independent parts of `wanted`; or else a set, 0, and the node whose table extends it."""
-        related, before = self._lines[scope[0]], 0
-        while related != before:
+        lines, ancestors = self._lines, self.ancestors
+        related, before, above = lines[scope[0]], 0, 0
+        while related != before and wanted & ~related:
             before = related
             for v in scope:
-                if self._lines[v] & related:
-                    related |= self._lines[v]
+                if lines[v] & related:
+                    related |= lines[v]
         if wanted & ~related:
             return wanted & related, wanted & ~related, -1
-        above = 0
         for v in scope:
-            above |= self.ancestors[v]
+            above |= ancestors[v]
         lowest = members(wanted & ~above)
-        node = lowest[0] if len(lowest) == 1 else min(lowest, key=lambda v: self._growth(v, wanted))
+        node = lowest[0] if len(lowest) == 1 else min([self._growth(v, wanted) for v in lowest])[-1]
         return wanted ^ 1 << node | self.parents[node], 0, node
 
-    def _growth(self, node: int, wanted: int) -> tuple[float, int]:
+    def _growth(self, node: int, wanted: int) -> tuple[float, int, int]:
+        """By what factor a step at this node grows the table. Ties go to the last node."""
         added = math.prod([self.sizes[p] for p in self.factors[node][0] if not wanted >> p & 1])
-        return added / self.sizes[node], -self._rank[node]
+        return added / self.sizes[node], -self._rank[node], node
 
     def _eliminate(self, scope: list[int]) -> Factor:
         elimination.afford(cells := math.prod([self.sizes[v] for v in scope]))

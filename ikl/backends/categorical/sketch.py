@@ -1,58 +1,55 @@
 """A quick estimate of what parents tell about a node, from rows drawn from known networks."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 
 import numpy as np
 
 from ikl.backends.categorical.inference import Network
 from ikl.backends.layout import Family
 
-ROWS = (1 << 12, 1 << 16)  # the larger sample is for families that spread the smaller one too thinly
+ROWS = (1 << 11, 1 << 16)  # the larger sample is for families that spread the smaller one too thinly
+BATCH = 1 << 17  # codes counted at once: few enough to stay in the processor's cache
 
 
 class Sketch:
     """Mutual information under the pooled fit, with the Miller-Madow correction."""
 
     def __init__(self, networks: Sequence[Network], targets: np.ndarray) -> None:
-        self._networks, self._targets = networks, targets
-        self._samples: dict[int, _Sample] = {}
-        self._known: dict[Family, float] = {}
+        self._sample = cache(partial(_Sample, networks, targets))
 
-    def information(self, family: Family) -> float:
-        """How much lower a family's pooled loss is than the node's with no parents."""
-        if family not in self._known:
-            for rows in ROWS:
-                if rows not in self._samples:
-                    self._samples[rows] = _Sample(self._networks, self._targets, rows)
-                sample = self._samples[rows]
-                entropy, cells = sample.entropy(family)
-                if cells < rows // 4:
-                    break
-            self._known[family] = sample.alone(family[0]) - entropy
-        return self._known[family]
+    def information(self, families: Sequence[Family]) -> np.ndarray:
+        """How much lower each family's pooled loss is than the node's with no parents."""
+        found, left = np.zeros(len(families)), np.arange(len(families))
+        for rows in ROWS:
+            if len(left):
+                asked = [families[at] for at in left]
+                nodes, places = np.unique([node for node, _ in asked], return_inverse=True)
+                losses, filled = self._sample(rows).losses([*asked, *((node, ()) for node in nodes.tolist())])
+                found[left] = losses[len(asked) :][places] - losses[: len(asked)]
+                left = left[filled[: len(asked)] > rows // 3]
+        return found
 
 
 class _Sample:
     """As many rows from each environment."""
 
     def __init__(self, networks: Sequence[Network], targets: np.ndarray, rows: int) -> None:
-        self._networks, self._each = networks, max(rows // targets.shape[1], 16)
-        self._environments = [e for network in networks for e in network.environments]
-        self._targets = targets[:, self._environments]
-        self._targeted: list[int] = targets.sum(1).tolist()
-        self._rows = self._each * len(self._environments)
-        self._zeros = np.zeros(self._rows, np.int32)
-        self._sizes = [table.shape[-2] for _, table in networks[0].factors]
+        self._each = max(rows // targets.shape[1], 16)
+        self._rows = self._each * targets.shape[1]
+        # Each environment that targets a node has a conditional of its own; the others share block 0.
+        targets = targets[:, [e for network in networks for e in network.environments]]
+        self._blocks = targets.cumsum(1, np.int32) * targets
+        self._sizes = np.array([table.shape[-2] for _, table in networks[0].factors], np.int32)
         self._columns = np.concatenate([self._draw(network) for network in networks], 1)
         counts = np.arange(self._rows + 1)
         # A cell's share of an entropy; the half is the Miller-Madow correction.
         self._shares = (counts * -np.log(np.maximum(counts, 1)) + (counts > 0) / 2) / self._rows
-        self._alone: dict[int, float] = {}
 
     def _draw(self, network: Network) -> np.ndarray:
         count = len(network.environments)
         rng = np.random.default_rng(network.environments)
-        columns = np.zeros((len(self._sizes), count * self._each), np.min_scalar_type(max(self._sizes)))
+        columns = np.zeros((len(self._sizes), count * self._each), np.min_scalar_type(self._sizes.max()))
         environment = np.repeat(np.arange(count), self._each)
         for node in network.order:
             scope, table = network.factors[node]
@@ -68,29 +65,34 @@ class _Sample:
                 columns[node] += uniform >= threshold.take(row)
         return columns
 
-    def alone(self, node: int) -> float:
-        if node not in self._alone:
-            self._alone[node] = self.entropy((node, ()))[0]
-        return self._alone[node]
+    def losses(self, families: Sequence[Family]) -> np.ndarray:
+        """Each family's pooled loss, and the number of cells that its rows fall in."""
+        found, degrees = np.empty((2, len(families))), np.array([len(parents) for _, parents in families])
+        step = max(BATCH // self._rows, 1)
+        for degree in np.unique(degrees):
+            alike = np.flatnonzero(degrees == degree)
+            scopes = np.array([(*families[at][1], families[at][0]) for at in alike.tolist()])
+            for start in range(0, len(alike), step):
+                found[:, alike[start : start + step]] = self._count(scopes[start : start + step])
+        return found
 
-    def entropy(self, family: Family) -> tuple[float, int]:
-        """A family's pooled loss, and the number of cells that its rows fall in."""
-        node, parents = family
-        code, cells = self._blocks(node)
-        for parent in parents:
-            code = code * self._sizes[parent] + self._columns[parent]
-            cells *= self._sizes[parent]
-            if cells > self._rows:
-                seen, code = np.unique(code, return_inverse=True)
-                cells = len(seen)
-        size = self._sizes[node]
-        counts = np.bincount(code * size + self._columns[node], minlength=cells * size)
-        above = counts.reshape(-1, size) @ np.ones(size, int)
-        return self._shares[counts].sum() - self._shares[above].sum(), np.count_nonzero(counts)
+    def _count(self, scopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        blocks, sizes = self._blocks[scopes[:, -1]], self._sizes[scopes]
+        codes, cells = blocks.repeat(self._each, 1), blocks.max(1) + 1
+        for variables, size in zip(scopes.T, sizes.T):
+            for at in np.flatnonzero(cells > self._rows):  # renumber the configurations that occur
+                seen, codes[at] = np.unique(codes[at], return_inverse=True)
+                cells[at] = len(seen)
+            codes *= size[:, None]
+            codes += self._columns[variables]
+            cells *= size
+        configurations = cells // sizes[:, -1]
+        counts = np.bincount((codes + _starts(cells)[:, None]).ravel(), minlength=cells.sum())
+        above = np.add.reduceat(counts, _starts(sizes[:, -1].repeat(configurations)))
+        both = np.add.reduceat(self._shares[counts], _starts(cells))
+        parents = np.add.reduceat(self._shares[above], _starts(configurations))
+        return both - parents, np.add.reduceat(counts > 0, _starts(cells))
 
-    def _blocks(self, node: int) -> tuple[np.ndarray, int]:
-        """The rows that share a conditional: 0 where the node is no target, and a number for each other."""
-        if not self._targeted[node]:
-            return self._zeros, 1
-        blocks = self._targets[node].cumsum(dtype=np.int32) * self._targets[node]
-        return blocks.repeat(self._each), self._targeted[node] + 1
+
+def _starts(lengths: np.ndarray) -> np.ndarray:
+    return lengths.cumsum() - lengths
