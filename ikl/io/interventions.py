@@ -52,11 +52,9 @@ def _entries(cells: list[list[str]]) -> dict[Name, list[dict[str, str]]]:
             "An interventions file needs the columns environment,target,kind,value. Add that header."
         )
     body = [row for row in rows[start + 1 :] if row != header]
-    if body and max(map(len, body)) > len(header):
+    if long := [row for row in body if len(row) > len(header)]:
         if not all(row[0].isdigit() for row in body):
-            raise IKLError(
-                f"The row {listing(max(body, key=len))} has more cells than the header. Quote its value."
-            )
+            raise IKLError(f"The row {listing(long[0])} has more cells than the header. Quote its value.")
         body = [row[1:] for row in body]  # R's write.table has no header for its row numbers
     entries: dict[Name, list[dict[str, str]]] = {}
     spelled: dict[str, str] = {}

@@ -7,8 +7,8 @@ from typing import Any
 
 from ikl.core.errors import IKLError
 from ikl.core.names import key, listing
-from ikl.io import sheets
 from ikl.io.graphs.draft import ARROW, TAIL, Draft, Options, check_edges, marks
+from ikl.io.tables.values import parsed
 
 _CAUSES = {"from", "source", "src", "cause", "parent", "regulator", "tf"}
 _CAUSES |= {"start", "origin", "predictor", "upstream", "sender"}
@@ -23,7 +23,7 @@ _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 def number(cell: Any) -> float | None:
     """A cell as a number. R's TRUE and FALSE count."""
     if isinstance(cell, str):
-        return _TRUTH.get(cell.lower(), sheets.number(cell))
+        return _TRUTH.get(cell.lower(), parsed(cell, comma=cell.rfind(",") > cell.rfind(".")))
     try:
         return float(cell)
     except (TypeError, ValueError, OverflowError):

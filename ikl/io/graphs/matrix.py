@@ -106,7 +106,7 @@ def _stated_rows(matrix: np.ndarray, rows: str | None) -> str:
 
 def _add_endpoints(draft: Draft, matrix: np.ndarray, nodes: list[Name]) -> None:
     used = np.triu((matrix != 0) | (matrix.T != 0))
-    check_edges(np.count_nonzero(used))
+    check_edges(int(used.sum()))
     for i, j in np.argwhere(used).tolist():
         if matrix[i, j] not in _ENDPOINTS or matrix[j, i] not in _ENDPOINTS:
             raise IKLError(
@@ -126,5 +126,5 @@ def _add_weights(draft: Draft, matrix: np.ndarray, nodes: list[Name], threshold:
             draft.hint = "If small weights are noise, drop them with threshold (--threshold)."
         draft.both_ways = "cycle"
         used = np.abs(matrix) > (threshold or 0)
-    check_edges(np.count_nonzero(used))
+    check_edges(int(used.sum()))
     draft.arcs = {(nodes[i], nodes[j]): None for i, j in np.argwhere(used).tolist()}

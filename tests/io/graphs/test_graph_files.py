@@ -79,6 +79,7 @@ def test_a_matrix_never_guesses_its_direction(name):
         "u,v,w\na,b,1\nb,c,-2\nc,a,0",
         "from;to;weight\na;b;0,5\nb;c;-1,5\nc;a;0,0\nTotal;;-1",
         "from,to,strength,direction\na,b,1,0.9\nb,c,0.8,0.7",
+        "from;to;weight\na;b;1.200,5\nb;c;1 200",
         "from,to,note\na,b,sure\nb,c,",
         "from,to,edge\na,b,TRUE\nb,c,TRUE\nc,a,FALSE",
         "a -> b\nc<-b",
@@ -307,7 +308,7 @@ PUBLIC = {
     "cdt_cyto_full_target.csv": ({}, "cycle"),
     "cmu_feedback_Network4.txt": ({}, "cycle"),
     "linear_10_ges.txt": ({"rows": "endpoints"}, (0, 2)),
-    "petshop_graph.csv": ({"rows": "cause"}, ("PetSite_client", "PetSite")),
+    "petshop_graph.csv": ({"rows": "cause"}, ("PetSearch_AWS::ECS::Fargate", "S3_AWS::S3")),
     "sachs_fci.txt": ({"rows": "endpoints"}, "PAG"),
     "sachs_pc.txt": ({"rows": "endpoints"}, (0, 1)),
     "tetrad_ground_truth.txt": ({}, ("mek", "erk")),
@@ -330,6 +331,8 @@ def test_public_graphs_match_their_networks_and_plain_readers(data):
     for graph, network in (("benchpress_alarm.csv", "alarm"), ("causaliq_asia.graphml", "asia")):
         expected = ikl.read_graph(data / "networks" / f"{network}.bif.gz")
         assert ikl.read_graph(data / "graph_files" / graph, "cause") == expected
+    calls = pd.read_csv(path := data / "graph_files" / "petshop_graph.csv", index_col=0).stack()
+    assert set(ikl.read_graph(path, "cause").edges) == set(calls.index[calls != 0])
     for path in (data / "sachs" / "graphs").iterdir():
         assert ikl.read_graph(path) == ikl.Graph(pd.read_csv(path).to_numpy().tolist())
     folder = data / "single_cell" / "dixit_graphs"

@@ -74,6 +74,16 @@ def test_a_pgmpy_learner(envs):
     assert_scores_as_the_true_class(envs, {"learner": learner, "pdag": learner.causal_graph_})
 
 
+def test_the_dixit_graphs_score_against_their_cells(data):
+    pytest.importorskip("anndata")
+    folder = data / "single_cell"
+    envs = ikl.read_environments(folder / "dixit_24genes.h5ad", env="perturbation")
+    graphs, names = sorted((folder / "dixit_graphs").glob("*.txt")), folder / "dixit_graphs/gene-names.csv"
+    table = ikl.compare(envs, graphs, estimator="gaussian", rows="cause", names=names).table
+    assert table["edges"].to_dict() == {path.stem: np.count_nonzero(np.loadtxt(path)) for path in graphs}
+    assert np.isfinite(table["ikl"]).all()
+
+
 def test_an_isolated_node_that_an_edge_list_omits_is_named(envs):
     score = ikl.score(envs, list(TRUTH.graph.edges))
     assert score.value == pytest.approx(ikl.score(envs, TRUTH.graph).value, abs=1e-12)
