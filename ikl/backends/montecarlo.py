@@ -15,7 +15,7 @@ from ikl.backends.nonlinear import check
 from ikl.backends.nonlinear.backend import ROWS
 from ikl.backends.rows import Rows
 from ikl.backends.truths import Truths, on_grid
-from ikl.core import columns
+from ikl.core.categories import coded
 from ikl.core.environments import Environments
 from ikl.core.model import Model
 
@@ -214,6 +214,6 @@ def _drawn(envs: Environments, each: int, seed: int, custom: bool) -> Environmen
     """The rows. A custom model's few whole numbers are states, whether or not it declares them."""
     drawn = envs.sample(each, seed)
     numeric = [v for v in drawn.variables if custom and v not in drawn.categorical]
-    if found := columns.coded(drawn.sources, numeric):
+    if found := coded(list(drawn.sources.values()), numeric):
         return drawn.derived(drawn.sources, categorical=[*drawn.categorical, *found])
     return drawn
