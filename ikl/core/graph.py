@@ -130,7 +130,7 @@ class Graph(Result):
         return graph
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the graph in layers, causes above effects."""
+        """Draw the graph in layers, causes left of effects."""
         return report_layer().plot_graph(self, ax=ax)
 
     def summary(self) -> str:

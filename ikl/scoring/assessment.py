@@ -110,7 +110,8 @@ class Assessment:
         infinite = ~np.isfinite(self.scorer.cross_entropies(families, fit)) & ~layout.targets
         node, env = np.argwhere(infinite)[0].tolist()
         why = self.scorer.backend.impossible(families, fit, node, env).rstrip(".")
-        return f"Infinite at node {str(layout.variables[node])!r} in environment {str(layout.environments[env])!r}: {why}."
+        node_name, env_name = str(layout.variables[node]), str(layout.environments[env])
+        return f"Infinite at node {node_name!r} in environment {env_name!r}: {why}."
 
 
 def labelled(scorer: Scorer, cells: np.ndarray) -> pd.DataFrame:

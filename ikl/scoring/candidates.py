@@ -32,7 +32,7 @@ class Aligner:
 
     def __call__(self, candidate: Candidate) -> Aligned:
         graph, notes = graph_of(candidate), []
-        if graph.parents.keys() == self._set:
+        if graph.parents.keys() == self._set and not graph.positional:
             return Aligned(candidate)
         if graph.positional and not all(node in self._names for node in graph.nodes):
             names = self._by_position(graph)
@@ -40,6 +40,11 @@ class Aligner:
             notes.append(f"Nodes {first} to {last} were taken as the data's columns in order.")
         else:
             names = self._names.match(graph.nodes)
+            if graph.positional and len(names) == len(self._set) and [*names.values()] != [*self._variables]:
+                raise IKLError(
+                    f"The nodes {listing(graph.nodes, 3)} may be positions or names: the data have the same "
+                    "names in another order. Pass names= (--names) with the columns that the graph was learned on."
+                )
         present = set(names.values())
         if omitted := [v for v in self._variables if v not in present]:
             if isinstance(candidate, Model):
@@ -56,12 +61,5 @@ class Aligner:
             raise IKLError(
                 f"The graph has {len(graph.nodes)} unnamed nodes, but the data have {len(self._variables)} "
                 f"variables ({listing(self._variables)}). Name the nodes with names=, or pick columns=."
-            )
-        # A tool's made-up names mean positions, unless the data use the same ones for other positions.
-        if clash := [
-            n for n, v in zip(graph.nodes, self._variables) if n in self._names and self._names.find(n) != v
-        ]:
-            raise IKLError(
-                f"Node {listing(clash)} could be a position or a column's name. Settle it with names=."
             )
         return dict(zip(graph.nodes, self._variables))

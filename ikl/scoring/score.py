@@ -114,10 +114,21 @@ class Score(Result):
     def where(self, rows: int = 5) -> list[Section]:
         """The worst nodes and environments, rounded to the standard error."""
         tables = [("Worst nodes", self.worst_nodes()), ("Worst environments", self.worst_environments())]
-        return [
+        found: list[Section] = [
             (title, table.head(rows).map(lambda v: rounded(v, self.stderr) if isinstance(v, float) else v))
             for title, table in tables
         ]
+        if self.p_value < LEVEL and (residual := self.residual.mean()) > self.value / 2:
+            nats = rounded(residual, self.stderr)
+            found.append(
+                (
+                    "Residual",
+                    [
+                        f"{nats} nats lie in no node's term, but in dependences that the graph leaves out. The findings name them."
+                    ],
+                )
+            )
+        return found
 
     def sections(self) -> list[Section]:
         return [*self.where(), ("Notes", [f"Method: {self.method}.", *self.notes, *self.data_notes])]
@@ -128,7 +139,7 @@ class Score(Result):
 
     def plot_graph(self, ax: Any = None) -> Any:
         """Draw the graph in layers, coloured by each node's share of the IKL."""
-        return report_layer().plot_graph(self.graph, shares=self.worst_nodes()["share"], ax=ax)
+        return report_layer().plot_graph(self.graph, self.worst_nodes()["share"], ax, noise=5 * self.stderr)
 
     def save(self, path: Any) -> None:
         """Write the terms as .csv, .md or .tex, or the whole score as versioned .json."""

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -42,7 +43,8 @@ def test_json_equals_python(run):
 
 def test_a_model_file_as_truth_and_as_candidate(run):
     Path("net.bif").write_text(
-        "network n {}\nvariable a { type discrete [ 2 ] { on, off }; }\nvariable b { type discrete [ 2 ] { on, off }; }\n"
+        "network n {}\nvariable a { type discrete [ 2 ] { on, off }; }\n"
+        "variable b { type discrete [ 2 ] { on, off }; }\n"
         "probability ( a ) { table 0.3, 0.7; }\nprobability ( b | a ) { (on) 0.9, 0.1; (off) 0.2, 0.8; }\n"
     )
     Path("done.csv").write_text("environment,target,kind,value\nobs,,,\nset,a,do,on\n")
@@ -66,8 +68,6 @@ def test_a_model_file_as_truth_and_as_candidate(run):
     ],
 )
 def test_bad_input_exits_2_with_its_cause(run, file, text, cause):
-    import re
-
     if text is None:
         Path(file).unlink()
     else:

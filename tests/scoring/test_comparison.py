@@ -109,6 +109,9 @@ def test_names_match_loosely_and_omitted_nodes_are_named():
 def test_made_up_names_follow_the_columns():
     score = ikl.score(EXACT, ikl.Graph([("X1", "X2"), ("X2", "X3")], positional=True))
     assert score.graph == CHAIN.graph and "in order" in score.notes[0]
+    shuffled = ikl.Environments({"obs": CHAIN.renamed({"Raf": "X2", "Mek": "X1", "Erk": "X3"})}, {"obs": []})
+    with pytest.raises(ikl.IKLError, match="positions or names"):
+        ikl.score(shuffled, ikl.Graph([("X1", "X2"), ("X2", "X3")], positional=True))
 
 
 def test_a_graph_that_stands_for_no_dag_gets_a_row():

@@ -1,0 +1,75 @@
+"""The report: one self-contained page on a comparison."""
+
+import base64
+import io
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib.pyplot as plt
+import pandas as pd
+
+import ikl
+from ikl.core.text import plain
+from ikl.graphs.design import suggest
+from ikl.graphs.verification import verify
+from ikl.report.html import blocks, templates
+from ikl.report.plots.graphs import drawable
+from ikl.scoring.leaderboard import Leaderboard
+
+ROWS = 200  # of any one table
+
+
+def _picture(draw: Callable[[], Any], caption: str) -> dict[str, Any]:
+    with plt.ioff(), plt.rc_context({"svg.hashsalt": "ikl"}):
+        figure, image = draw().figure, io.BytesIO()
+        figure.savefig(image, format="svg", metadata={"Date": None})
+        plt.close(figure)
+    return {"data": base64.b64encode(image.getvalue()).decode(), "caption": caption}
+
+
+def page(board: Leaderboard) -> str:
+    """The leaderboard, where its first candidate is wrong, whether the experiments suffice, and the settings."""
+    name, first, envs = plain(next(iter(board))), board.first, board.environments
+    verification = verify(first.graph, envs)
+    plan = suggest(first.graph, envs)
+    graphs = drawable(first.graph)
+    settings = {"fit": first.settings.fit, "estimator": first.settings.estimator, "seed": first.settings.seed}
+    settings |= {
+        "covariates": envs.covariates or "none",
+        "groups": envs.groups or "none",
+        "ikl": ikl.__version__,
+    }
+    chapters = [
+        {
+            "title": "Leaderboard",
+            "text": "IKL is the divergence in nats from the experiments, and 0 is a perfect fit. The p-value tests "
+            "IKL = 0. Gain is how far a graph scores below its randomly relabelled copies.",
+            "pictures": [_picture(board.plot, "The candidates' IKL beside their baselines")],
+            "sections": blocks(board.sections(), ROWS),
+        },
+        {
+            "title": f"Where {name} is wrong",
+            "text": "A term is how far a node's mechanism is from the data in one environment. The residual is the "
+            "dependence that the graph leaves out there.",
+            "pictures": [_picture(first.plot, "Terms by environment and node")]
+            + ([_picture(first.plot_graph, "The graph, coloured by each node's share")] if graphs else []),
+            "sections": blocks(first.where(), ROWS),
+        },
+        {
+            "title": "Findings",
+            "text": first.findings.summary(),
+            "sections": blocks(first.findings.sections(), ROWS),
+        },
+        {
+            "title": "Do the experiments suffice?",
+            "text": f"{verification.summary()} {plan.summary() if plan else ''}",
+            "pictures": [_picture(verification.plot, "Settled and open edges")] if graphs else [],
+            "sections": blocks([*plan.sections(), *verification.sections()], ROWS),
+        },
+        {
+            "title": "Data and settings",
+            "text": envs.summary(),
+            "sections": blocks([*envs.sections(), ("Settings", pd.DataFrame([settings]))], ROWS),
+        },
+    ]
+    return templates().get_template("page.html").render(summary=plain(board.summary()), chapters=chapters)

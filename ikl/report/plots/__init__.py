@@ -1,0 +1,1 @@
+"""Plots in matplotlib. Each takes an optional `ax` and returns it."""

@@ -1,0 +1,77 @@
+"""Plots of a VAE: its training, and its cells beside real ones."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from ikl.report.plots.style import BLUE, FONT, GREEN, GREY, INK, ORANGE, PURPLE, RED, SKY, axes, label, legend
+
+
+def plot_training(history: pd.DataFrame, best_epoch: int | None, ax: Axes | None = None) -> Axes:
+    """Training and validation losses by epoch, stage by stage, and the epoch that was kept."""
+    ax = axes(ax, 6, 3.4)
+    stages = history["stage"] if "stage" in history else pd.Series("", history.index)
+    curves = [name for name in ("loss", "training", "validation") if name in history]
+    handles = {}
+    for at, (stage, rows) in enumerate(history.groupby(stages, sort=False)):
+        colour = [BLUE, RED, GREEN, PURPLE, ORANGE, SKY][at % 6]
+        for name in (name for name in curves if rows[name].notna().any()):
+            text = name if name == "validation" else "training"
+            text = f"{label(stage)}: {text}" if stages.nunique() > 1 else text
+            style = (
+                {"ls": "-", "marker": "osD^v<"[at % 6], "ms": 2.5} if name == "validation" else {"ls": ":"}
+            )
+            handles[text] = ax.plot(rows[name].dropna(), color=colour, lw=1.2, label=text, **style)[0]  # type: ignore[arg-type]
+    if best_epoch is not None:
+        handles["kept"] = ax.axvline(best_epoch, color=INK, lw=0.8, ls="--", label="kept")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set_xlabel("epoch", fontsize=FONT + 1)
+    ax.set_ylabel("loss", fontsize=FONT + 1)
+    legend(ax, list(handles.values()))
+    return ax
+
+
+def plot_cells(
+    real: pd.DataFrame, generated: pd.DataFrame, control: pd.DataFrame | None = None, ax: Axes | None = None
+) -> Axes:
+    """Generated and real cells: along the real change from control if there is one, and the main other axis."""
+    ax = axes(ax, 4.6, 4)
+    clouds = [
+        ("control", control, GREY, "."),
+        ("real", real, BLUE, "o"),
+        ("generated", generated, ORANGE, "^"),
+    ]
+    measured = pd.concat([real, control]).to_numpy(float)
+    centre, directions, names = (
+        measured.mean(0),
+        [],
+        ["first principal component", "second principal component"],
+    )
+    measured = measured - centre
+    if control is not None and (
+        size := np.linalg.norm(change := (real.mean() - control.mean()).to_numpy(float))
+    ):
+        directions, names = [change / size], ["along the real change from control", "main other component"]
+        measured -= np.outer(measured @ directions[0], directions[0])
+    sample = measured[:: max(len(measured) // 1000, 1)]
+    plane = np.vstack(
+        [*directions, np.linalg.svd(sample, full_matrices=False)[2][:2], np.zeros(len(centre))]
+    )[:2]
+    handles = [
+        ax.scatter(
+            *plane @ (cells[real.columns].to_numpy(float) - centre).T,
+            9,
+            colour,
+            marker=marker,
+            alpha=0.5,
+            lw=0,
+            label=name,
+        )
+        for name, cells, colour, marker in clouds
+        if cells is not None
+    ]
+    ax.set_xlabel(names[0], fontsize=FONT + 1)
+    ax.set_ylabel(names[1], fontsize=FONT + 1)
+    legend(ax, handles)
+    return ax

@@ -1,0 +1,213 @@
+"""Plots of graphs: plain, coloured by the IKL, with the verifier's answer, and over latents."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize, to_rgb
+from matplotlib.lines import Line2D
+from matplotlib.patches import FancyBboxPatch, Patch, PathPatch, Polygon
+from matplotlib.path import Path
+
+from ikl.core.errors import IKLError
+from ikl.core.graph import Edge, Graph
+from ikl.core.names import Name
+from ikl.graphs.design import suggest
+from ikl.graphs.verification import Verification
+from ikl.report.plots.layers import Layers, lay_out
+from ikl.report.plots.style import (
+    BLUE,
+    FONT,
+    GREY,
+    INK,
+    LITERAL,
+    ORANGE,
+    RAMP,
+    RED,
+    axes,
+    colour_bar,
+    label,
+    legend,
+    room,
+    widest,
+)
+
+MAX_NODES, MAX_EDGES = 500, 2000
+HEAD = 0.075  # an arrowhead's length in inches
+Style = Mapping[str, Any]
+PLAIN: Style = {"color": "#555555", "lw": 0.8}
+
+
+def drawable(graph: Graph) -> bool:
+    """Whether a picture of the graph could be read."""
+    return len(graph.nodes) <= MAX_NODES and len(graph.edges) + len(graph.undirected) <= MAX_EDGES
+
+
+def _draw(
+    graph: Graph,
+    ax: Axes | None,
+    texts: Mapping[Name, str] = {},
+    boxes: Mapping[Name, Style] = {},
+    lines: Mapping[Edge, Style] = {},
+    margins: tuple[float, float] = (0, 0),
+    least: tuple[float, float] = (2, 0.8),
+) -> Axes:
+    """Draw nodes and edges, leaving `margins` inches for a colour bar and a legend."""
+    if not drawable(graph):
+        raise IKLError(
+            f"A plot takes at most {MAX_NODES} nodes and {MAX_EDGES:,} edges. Plot a part of the graph."
+        )
+    texts = {node: texts.get(node) or label(node) for node in graph.nodes}
+    sizes = {n: (max(widest([t]), 0.14) + 0.16, 0.1 + 0.135 * (t.count("\n") + 1)) for n, t in texts.items()}
+    layers = lay_out(graph, sizes)
+    width, height = max(layers.width, least[0]), max(layers.height, least[1])
+    given, ax = ax is not None, axes(ax, width + margins[0] + 0.1, height + margins[1] + 0.1)
+    scale = min(1, *np.divide(room(ax), (layers.width, layers.height))) if given else 1
+    if given:
+        width, height = np.divide(room(ax), scale)
+    ax.set_xlim((layers.width - width) / 2, (layers.width + width) / 2)
+    ax.set_ylim((layers.height + height) / 2, (layers.height - height) / 2)
+    ax.set_axis_off()
+    ports, undirected = _ports(layers, sizes), set(graph.undirected)
+    for edge, route in layers.routes.items():
+        ends = [ports[edge, node] for node in sorted(edge, key=lambda node: layers.centres[node][0])]
+        head = None if edge in undirected else int(layers.centres[edge[0]][0] < layers.centres[edge[1]][0])
+        _edge(ax, route, ends, head, lines.get(edge, PLAIN), scale)
+    for node, (x, y) in layers.centres.items():
+        (w, h), style = sizes[node], {"fc": "white", "ec": INK, "lw": 0.7 * scale, **boxes.get(node, {})}
+        ax.add_artist(
+            FancyBboxPatch((x - w / 2, y - h / 2), w, h, "round,pad=0,rounding_size=0.05", zorder=3, **style)
+        )
+        ink = INK if np.dot(to_rgb(style["fc"]), (0.3, 0.59, 0.11)) > 0.5 else "white"
+        ax.text(
+            x,
+            y,
+            texts[node],
+            ha="center",
+            va="center",
+            fontsize=FONT * scale,
+            color=ink,
+            zorder=4,
+            in_layout=False,
+            **LITERAL,
+        )
+    return ax
+
+
+def _ports(
+    layers: Layers, sizes: Mapping[Name, tuple[float, float]]
+) -> dict[tuple[Edge, Name], tuple[float, float]]:
+    """Where each edge meets each of its nodes: spread along the side, in the order that they arrive."""
+    sides = defaultdict(list)
+    for edge, route in layers.routes.items():
+        left, right = sorted(edge, key=lambda node: layers.centres[node][0])
+        sides[left, 1].append((route[1][1], edge))
+        sides[right, -1].append((route[-2][1], edge))
+    ports = {}
+    for (node, side), arriving in sides.items():
+        (x, y), (w, h) = layers.centres[node], sizes[node]
+        for at, (_, edge) in enumerate(sorted(arriving, key=lambda pair: pair[0])):
+            ports[edge, node] = x + side * w / 2, y + h * 0.9 * ((at + 0.5) / len(arriving) - 0.5)
+    return ports
+
+
+def _edge(
+    ax: Axes,
+    route: Sequence[tuple[float, float, float]],
+    ends: Sequence[tuple[float, float]],
+    head: int | None,
+    style: Style,
+    scale: float,
+) -> None:
+    """Level through each column and curved between columns. `head` is the end with the arrow."""
+    route = [(route[0][0], ends[0][1], route[0][2]), *route[1:-1], (route[-1][0], ends[1][1], route[-1][2])]
+    points, codes = [ends[0]], [Path.MOVETO]
+    for (x0, y0, half0), (x1, y1, half1) in pairwise(route):
+        start, stop = x0 + half0, x1 - half1 - HEAD
+        points += [(start, y0), ((start + stop) / 2, y0), ((start + stop) / 2, y1), (stop, y1)]
+        codes += [Path.LINETO, *[Path.CURVE4] * 3]
+    points.append((ends[1][0] - HEAD / 2 * (head == 1), ends[1][1]))
+    look = {**style, "lw": style["lw"] * scale}
+    ax.add_artist(PathPatch(Path(points, [*codes, Path.LINETO]), fill=False, in_layout=False, **look))
+    if head is not None:
+        (x, y), back = ends[head], -HEAD if head else HEAD
+        corners = [(x, y), (x + back, y - HEAD / 3), (x + back, y + HEAD / 3)]
+        ax.add_artist(Polygon(corners, fc=style["color"], lw=0, zorder=2, in_layout=False))
+
+
+def plot_graph(
+    graph: Graph, shares: pd.Series | None = None, ax: Axes | None = None, noise: float = 0
+) -> Axes:
+    """The graph in layers, with the nodes coloured by `shares` if given, on a scale of at least `noise`."""
+    if shares is None:
+        return _draw(graph, ax)
+    top = max(shares[np.isfinite(shares)].to_numpy().max(initial=0), np.nan_to_num(noise), 1e-3)
+    colours = ScalarMappable(Normalize(0, top), RAMP)
+    boxes = {node: {"fc": colours.to_rgba(np.minimum(share, top))} for node, share in shares.items()}
+    ax = _draw(graph, ax, boxes=boxes, margins=(0.9, 0.1), least=(2, 1.7))
+    colour_bar(ax, colours, "share of the IKL (nats)")
+    return ax
+
+
+def plot_verification(result: Verification, ax: Axes | None = None) -> Axes:
+    """Settled and open edges, the variables that were intervened on, and those to intervene on next."""
+    kinds: dict[str, Style] = {
+        "settled without experiments": {"color": GREY, "lw": 0.8},
+        "settled by the experiments": {"color": BLUE, "lw": 1.6},
+        "open": {"color": RED, "lw": 1.6, "ls": (0, (3, 1.5)), "zorder": 2},
+    }
+    free, earned, unsettled = kinds
+    meaning = {"fixed": free, "known": free, "passes": earned, "implied": earned, "open": unsettled}
+    edges = list(zip(result.edges["cause"], result.edges["effect"]))
+    found = [meaning[status] for status in result.edges["status"]]
+    lines = {pair: kinds[kind] for edge, kind in zip(edges, found) for pair in (edge, edge[::-1])}
+    known = [edge for edge, status in zip(edges, result.edges["status"]) if status == "known"]
+    nodes: dict[str, tuple[Sequence[Sequence[Name]], Style]] = {
+        "intervened on": (list(result.targets.values()), {"fc": "#CFE6F5", "ec": BLUE}),
+        "intervene on next": (
+            suggest(result.graph, result.targets, known=known),
+            {"fc": ORANGE, "ec": INK, "lw": 1.8},
+        ),
+    }
+    boxes = {node: style for sets, style in nodes.values() for chosen in sets for node in chosen}
+    ax = _draw(result.graph, ax, boxes=boxes, lines=lines, margins=(0, 0.6), least=(4.2, 0.8))
+    handles: list[Any] = [
+        Line2D([], [], label=kind, **style) for kind, style in kinds.items() if kind in found
+    ]
+    handles += [Patch(label=text, **style) for text, (sets, style) in nodes.items() if any(sets)]
+    if handles:
+        legend(ax, handles, 2)
+    return ax
+
+
+def plot_latent_graph(
+    graph: Graph,
+    targets: Mapping[Name, Sequence[Name]],
+    genes: Mapping[Name, Sequence[Name]] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The latent DAG, with the labels that target each latent and the genes that load on it."""
+    labels = defaultdict(list)
+    for name, latents in targets.items():
+        for latent in latents:
+            labels[latent].append(name)
+
+    def line(title: str, names: Sequence[Name]) -> list[str]:
+        more = f" +{len(names) - 3}" * (len(names) > 3)
+        return [f"{title}: {', '.join(label(name, 12) for name in names[:3])}{more}"] * (len(names) > 0)
+
+    texts = {
+        node: "\n".join(
+            [label(node), *line("labels", labels.get(node, [])), *line("genes", (genes or {}).get(node, []))]
+        )
+        for node in graph.nodes
+    }
+    targeted: Style = {"fc": "#CFE6F5", "ec": BLUE}
+    ax = _draw(graph, ax, texts, dict.fromkeys(labels, targeted), margins=(0, 0.3), least=(3, 0.8))
+    legend(ax, [Patch(label="targeted by a label", **targeted)])
+    return ax

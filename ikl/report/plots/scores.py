@@ -1,0 +1,136 @@
+"""Plots of scores: the leaderboard, and terms by environment and node."""
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from ikl.report.plots.style import (
+    BLUE,
+    FONT,
+    GREY,
+    INK,
+    LITERAL,
+    ORANGE,
+    RAMP,
+    RED,
+    axes,
+    colour_bar,
+    label,
+    legend,
+    widest,
+)
+from ikl.scoring.leaderboard import Leaderboard
+from ikl.scoring.score import Score
+
+CANDIDATES, NODES, ENVIRONMENTS = 40, 50, 40  # the most that stay legible
+
+
+def plot_leaderboard(board: Leaderboard, ax: Axes | None = None) -> Axes:
+    """Each candidate's IKL with its 95% interval, beside its relabelled copies and the empty graph."""
+    table = board.table.head(CANDIDATES)
+    names, rows = [label(name) for name in table.index], np.arange(len(table))
+    ax = axes(ax, 5.4 + widest(names), 1.3 + 0.24 * len(table))
+    finite, leading = np.isfinite(table["ikl"].to_numpy(float)), table["tied"].to_numpy(bool)
+    chance, handles = table["chance"].to_numpy(bool), []
+    sampled = ", 95% interval" * (board.first.estimator != "exact")
+    for chosen, colour, marker, text in [
+        (leading, BLUE, "o", "best, or tied with it"),
+        (~leading & ~chance, INK, "s", "worse"),
+        (chance, RED, "X", "no better than chance"),
+    ]:
+        if len(part := table[chosen & finite]):
+            reach = part["high"] - part["ikl"]
+            ax.errorbar(
+                part["ikl"], rows[chosen & finite], xerr=reach, fmt=marker, color=colour, ms=5, lw=1.2
+            )
+            handles.append(Line2D([], [], color=colour, marker=marker, ms=5, ls="", label=text))
+    if (copies := (table["ikl"] + table["gain"])[finite]).notna().any():
+        ax.hlines(rows[finite], table["ikl"][finite], copies, color=GREY, lw=0.6, ls=":", zorder=0)
+        style = {"color": GREY, "mfc": "white", "ms": 4.5, "zorder": 1}
+        handles += ax.plot(copies, rows[finite], "D", label="its relabelled copies", **style)  # type: ignore[arg-type]
+    if np.isfinite(board.first.empty):
+        handles.append(
+            ax.axvline(board.first.empty, color=ORANGE, ls="--", lw=1.2, label="empty graph", zorder=0)
+        )
+    for row in rows[~finite]:
+        text = "infinite" if table["ikl"].iloc[row] > 0 else "not scored"
+        ax.text(0.06, row, text, transform=ax.get_yaxis_transform(), va="center", fontsize=FONT, color=GREY)
+    ax.axvline(0, color=GREY, lw=0.6, zorder=0)
+    ax.set_yticks(rows, names, **LITERAL)
+    ax.set_ylim(len(table) - 0.4, -0.6)
+    bound = ", lower bound" * ("lower bound" in board.method)
+    bound += _compress(ax, table["high"][finite].max(), board.first.empty)
+    part_shown = f"; first {len(table)} of {len(board):,}" * (len(table) < len(board))
+    ax.set_xlabel(f"IKL (nats{bound}{sampled}){part_shown}", fontsize=FONT + 1)
+    legend(ax, handles)
+    return ax
+
+
+def _compress(ax: Axes, reach: float, far: float) -> str:
+    """Squeeze the axis beyond the candidates if a far baseline would crowd them into a corner."""
+    if not 0 < 5 * reach < far < np.inf:
+        return ""
+    ticks = MaxNLocator(5).tick_values(0, reach)
+    ax.set_xscale("symlog", linthresh=ticks[-1], linscale=3 * np.log10(far / ticks[-1]))
+    ax.set_xticks(ticks := [*ticks, float(f"{far:.2g}")], [f"{tick:g}" for tick in ticks])
+    ax.minorticks_off()
+    return f", log scale past {ticks[-2]:g}"
+
+
+def _largest(totals: pd.Series, limit: int) -> np.ndarray:
+    """Positions in their own order if all fit, else the largest first."""
+    return (
+        np.arange(len(totals))
+        if len(totals) <= limit
+        else np.argsort(-totals.to_numpy(), kind="stable")[:limit]
+    )
+
+
+def plot_terms(score: Score, ax: Axes | None = None) -> Axes:
+    """The terms by environment and node, with targets marked, and each environment's residual."""
+    terms, residual = score.terms, score.residual
+    rows, columns = _largest(terms.sum(axis=1) + residual, ENVIRONMENTS), _largest(terms.sum(), NODES)
+    cells = np.column_stack([terms.to_numpy(float)[np.ix_(rows, columns)], residual.to_numpy(float)[rows]])
+    down, across = (
+        [label(n) for n in terms.index[rows]],
+        [*(label(n) for n in terms.columns[columns]), "(residual)"],
+    )
+    side = float(np.clip(5 / max(cells.shape), 0.18, 0.45))
+    ax = axes(
+        ax, 1.4 + widest(down) + max(side * len(across), 2), 0.9 + widest(across) + max(side * len(down), 1.2)
+    )
+    # Scaled to no less than the noise, so that a graph that fits does not look alarming.
+    top = max(cells[np.isfinite(cells)].max(initial=0), 10 * np.nan_to_num(score.stderr), 1e-3)
+    colours = colormaps[RAMP].with_extremes(bad="#E4E4E4")
+    mesh = ax.pcolormesh(np.minimum(cells, top), cmap=colours, vmin=0, vmax=top, edgecolors="white", lw=0.5)
+    handles = []
+    for where, marker, colour, text in [
+        (
+            np.isnan(cells),
+            "x",
+            INK,
+            "target, or not observed" if "observe" in " ".join(score.notes) else "target",
+        ),
+        (np.isinf(cells), "*", BLUE, "infinite"),
+    ]:
+        if where.any():
+            y, x = np.nonzero(where)
+            handles += ax.plot(x + 0.5, y + 0.5, marker, color=colour, ms=5, label=text)
+    ax.axvline(len(columns), color=INK, lw=1)
+    ax.set_xticks(np.arange(len(across)) + 0.5, across, rotation=90, **LITERAL)
+    ax.set_yticks(np.arange(len(down)) + 0.5, down, **LITERAL)
+    ax.set_ylim(len(down), 0)
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+    for name, shown, total, name_axis in [
+        ("node", len(columns), terms.shape[1], ax.set_xlabel),
+        ("environment", len(rows), len(terms), ax.set_ylabel),
+    ]:
+        name_axis(name if shown == total else f"the {shown} worst of {total:,} {name}s", fontsize=FONT + 1)
+    if handles:
+        legend(ax, handles)
+    colour_bar(ax, mesh, "term (nats)")
+    return ax

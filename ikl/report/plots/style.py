@@ -1,0 +1,70 @@
+"""What the plots share: colours that colour-blind readers can tell apart, axes, and users' text."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
+
+from ikl.core.text import plain
+
+# Okabe and Ito's palette.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+GREY, INK = "#8C8C8C", "#222222"
+RAMP = "YlOrBr"  # gets steadily darker, so it also reads in grey
+FONT = 8.0
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}  # names are never TeX
+
+
+def label(name: object, limit: int = 28) -> str:
+    """A name on one line. A long one loses its middle, since names tend to differ at their ends."""
+    text = plain(name)
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[len(text) - (limit - 1) // 2 :]}"
+
+
+@cache
+def _width(text: str) -> float:
+    return float(text_to_path.get_text_width_height_descent(text, FontProperties(size=FONT), False)[0]) / 72
+
+
+def widest(texts: Iterable[str]) -> float:
+    """The width in inches of the longest line."""
+    return max((_width(line) for text in texts for line in text.splitlines() if line), default=0.0)
+
+
+def axes(ax: Axes | None, width: float, height: float) -> Axes:
+    """The given axes, or new ones in a figure of this many inches."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(figsize=(width, height), layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.tick_params(labelsize=FONT)
+    return ax
+
+
+def room(ax: Axes) -> tuple[float, float]:
+    """The width and height in inches that the axes have now."""
+    dpi = ax.figure.dpi
+    return ax.bbox.width / dpi, ax.bbox.height / dpi
+
+
+def legend(ax: Axes, handles: Sequence[Artist], columns: int = 3) -> None:
+    """A legend above the axes, where it covers nothing."""
+    box = ax.legend(
+        handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, fontsize=FONT, frameon=False
+    )
+    for text in box.get_texts():
+        text.update(LITERAL)
+
+
+def colour_bar(ax: Axes, colours: Any, title: str) -> None:
+    """A colour bar beside the top of the axes, of one size however large they are."""
+    width, height = room(ax)
+    tall = min(2.0 / height, 1.0)
+    bar = ax.figure.colorbar(colours, cax=ax.inset_axes((1 + 0.12 / width, 1 - tall, 0.12 / width, tall)))
+    bar.set_label(title, fontsize=FONT)
+    bar.ax.tick_params(labelsize=FONT)
