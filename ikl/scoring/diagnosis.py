@@ -83,13 +83,13 @@ def _missing(scorer: Scorer, families: list[Family]) -> Iterator[Finding]:
         best = order[np.arange(len(order)) - np.searchsorted(nodes[order], nodes[order]) < TRIED]
         pairs, larger = [pairs[at] for at in best], [larger[at] for at in best]
     nats, p = _worth(scorer, larger, [families[i] for i, _ in pairs])
-    found = discoveries(p, int(open_pairs.sum())) if scorer.sampled else nats > ZERO
-    said: set[frozenset[int]] = set()
-    for at in np.argsort(-nats, kind="stable"):
-        if found[at] and frozenset(pairs[at]) not in said:
-            said.add(frozenset(pairs[at]))
-            node, other = (layout.variables[i] for i in pairs[at])
-            yield Finding("missing dependence", node, other, None, nats[at], p[at])
+    # A pair may be tested from both ends, but it is one discovery.
+    order = np.argsort(-nats, kind="stable").tolist()
+    once = np.array(list({frozenset(pairs[at]): at for at in reversed(order)}.values()), int)
+    found = discoveries(p[once], int(open_pairs.sum())) if scorer.sampled else nats[once] > ZERO
+    for at in sorted(once[found], key=lambda at: -nats[at]):
+        node, other = (layout.variables[i] for i in pairs[at])
+        yield Finding("missing dependence", node, other, None, nats[at], p[at])
 
 
 def _suspects(scorer: Scorer, families: list[Family]) -> Sequence[Sequence[int]]:

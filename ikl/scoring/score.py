@@ -119,15 +119,10 @@ class Score(Result):
             for title, table in tables
         ]
         if self.p_value < LEVEL and (residual := self.residual.mean()) > self.value / 2:
-            nats = rounded(residual, self.stderr)
-            found.append(
-                (
-                    "Residual",
-                    [
-                        f"{nats} nats lie in no node's term, but in dependences that the graph leaves out. The findings name them."
-                    ],
-                )
+            where = (
+                "lie in no node's term, but in dependences that the graph leaves out. The findings name them."
             )
+            found.append(("Residual", [f"{rounded(residual, self.stderr)} nats {where}"]))
         return found
 
     def sections(self) -> list[Section]:

@@ -11,7 +11,7 @@ ODD = ["<b>", "$x^$", "[red]", "=1+1", "a|b_c\x1b[31m"]
 
 
 def study():
-    model = ikl.GaussianModel({n: ikl.Linear(dict.fromkeys(ODD[i - 1:i], 1.0)) for i, n in enumerate(ODD)})
+    model = ikl.GaussianModel({n: ikl.Linear(dict.fromkeys(ODD[i - 1 : i], 1.0)) for i, n in enumerate(ODD)})
     envs = ikl.Environments.from_model(model, {"@obs": [], "-1+1": [ikl.shift("=1+1", 2.0)]})
     stuck = model.intervene(ikl.do("<b>", 0))
     return ikl.compare(
