@@ -115,4 +115,4 @@ def orient(
         envs = common.environments(options)
     else:
         envs = ikl.Environments.from_model(ikl.read_model(data), read_interventions(interventions))
-    _show(ikl.orient(envs, graph, fit, estimator, seed, **common.reading(options)), as_json)
+    _show(ikl.orient(envs, graph, options["fit"], estimator, seed, **common.reading(options)), as_json)

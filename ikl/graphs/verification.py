@@ -1,14 +1,13 @@
 """Whether a set of experiments suffices for an IKL of 0 to prove a graph."""
 
-import gc
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
 import pandas as pd
 
+from ikl.core.collector import collector_paused
 from ikl.core.environments import Environments
 from ikl.core.graph import Edge, Graph
 from ikl.core.names import Name, listing
@@ -120,19 +119,7 @@ def verify(graph: Graph, targets: Targets, known: Iterable[Edge] = ()) -> Verifi
     )
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A large graph makes many small sets and no cycles. Scanning them for cycles would double the time."""
-    running = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if running:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def _judge_dag(graph: Graph, sets: Sets, known: list[Edge]) -> tuple[list[Row], Graph]:
     pdag = Pdag.of_class(graph)
     names, environments, marks = pdag.names, list(sets), signatures(pdag.names, sets.values())

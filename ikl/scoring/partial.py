@@ -6,6 +6,7 @@ the nodes that are observed with their parents, plus the residual of those with 
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -59,20 +60,21 @@ def _score(parts: Parts, candidate: Candidate) -> Score:
             ledger.add_joint(names, induced(graph, nodes))
     ledger.add_terms(graph.parents, model, cells, joint | closed)
     skipped = {name: canonical(parts.observed[name] - cells[name] - set(targets[name])) for name in closed}
-    for nodes, names in grouped(skipped, skipped.__getitem__).items():
-        if nodes:
+    for left, names in grouped(skipped, skipped.__getitem__).items():
+        if left:
             why = (
                 "a parent is hidden"
-                if ready >= set(nodes)
+                if ready >= set(left)
                 else "a parent is hidden or nothing fits a mechanism"
             )
-            ledger.notes.append(f"Skipped in {listing(names, 4)}, where {why}: {listing(nodes)}.")
+            ledger.notes.append(f"Skipped in {listing(names, 4)}, where {why}: {listing(left)}.")
     return ledger.score(graph, "a lower bound, since some environments observe only some variables")
 
 
 def _ancestral(graph: Graph, cells: set[Name], parts: Parts, name: Name) -> frozenset[Name]:
     """The largest set of scored nodes and observed targets that holds its own parents."""
-    usable, found = cells | parts.observed[name] & set(parts.envs.targets[name]), set()
+    usable = cells | parts.observed[name] & set(parts.envs.targets[name])
+    found: set[Name] = set()
     for node in graph.order:
         if node in usable and found >= set(graph.parents[node]):
             found.add(node)
@@ -118,13 +120,13 @@ def _add_marginal(
 
 def _fitted(parts: Parts, graph: Graph, seen: frozenset[Name]) -> Model:
     """The fitted model on some nodes and their ancestors. A node that is always a target gets any mechanism."""
-    found = {}
+    found: dict[Name, Any] = {}
     for scorer, some in parts.family_parts({v: graph.parents[v] for v in ancestry(graph, seen)}):
         families = scorer.families(Graph.from_parents({**dict.fromkeys(scorer.layout.variables, ()), **some}))
         fit = parts.settings.fit if scorer.layout.observational.any() else "pooled"
         weights = scorer.layout.weights(fit)
         model = scorer.backend.project(
-            families, np.where(weights.any(1)[:, None], weights, 1 / weights.shape[1])
+            families, np.where(weights.any(1, keepdims=True), weights, 1 / weights.shape[1])
         )
         found |= {node: mechanisms(model)[node] for node in some}
     return assembled(model, found)

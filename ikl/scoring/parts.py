@@ -81,7 +81,7 @@ class Parts:
         scorer = Scorer(sub, Settings("pooled", self.settings.estimator, self.settings.seed))
         order = scorer.layout.environments
         # An environment whose targets lie outside the part is still an experiment.
-        scorer.layout.observational[:] = [not envs.targets[name] for name in order]
+        scorer.layout.observational = np.array([not envs.targets[name] for name in order])
         if scorer.sampled and envs.groups is None:
             rows, cap = scorer.sampled.rows, max(SUBSAMPLE // len(envs), 256)
             rows.subsample_positions = [

@@ -84,7 +84,7 @@ def _score(parts: Parts, candidate: Candidate, notes: list[str]) -> RestrictedSc
         checked.update(edges)
     score = ledger.score(graph_of(candidate), "restricted to the edges that the environments can check")
     at = {node: rank for rank, node in enumerate(canonical(score.graph.nodes))}
-    values = {field.name: getattr(score, field.name) for field in fields(score)} | {
+    values: dict[str, Any] = {field.name: getattr(score, field.name) for field in fields(score)} | {
         "quantity": "Restricted IKL"
     }
     return RestrictedScore(

@@ -1,6 +1,7 @@
-"""CPU time of `verify` against a path search in networkx, and of the searches over a large class."""
+"""CPU time of `verify` and `orient`, and coverage under partial observation. Name the studies to run."""
 
 import random
+import sys
 import time
 from itertools import combinations
 
@@ -13,6 +14,7 @@ from ikl.graphs.classes import count_members, cpdag
 from ikl.graphs.design import suggest
 from ikl.graphs.verification import verify
 from tests import worlds
+from tests.graphs.panels import binary_model, panels
 
 
 def seconds(call, repeats=1):
@@ -110,9 +112,32 @@ def time_orient(shape):
         print(f"  {found.summary()} Wrong: {len(wrong)}, of which decided: {sum(wrong.status == 'decided')}.")
 
 
+def partial_coverage(repeats=40):
+    """How often the 95% interval holds the exact bound, where each environment misses one of four variables."""
+    graph, chain = Graph(["XY", "YZ", "XZ", "ZW"]), Graph(["XY", "YZ", "ZW"])
+    for estimator, make in [("gaussian", worlds.gaussian_model), ("categorical", binary_model)]:
+        rng = np.random.default_rng(0)
+        held, refuted = {"true graph": 0, "wrong graph": 0, "true model": 0}, 0
+        for seed in range(repeats):
+            truth = make(rng, graph)
+            hit = truth.intervene(ikl.replace("Y", make(rng, graph).mechanisms["Y"]))
+            envs = panels(a=(truth, "XYZ", ""), b=(truth, "XZW", ""), c=(hit, "YZW", "Y"))
+            rows = envs.sample(1000, seed)
+            for name, candidate in zip(held, [graph, chain, truth]):
+                found = ikl.score(rows, candidate, estimator=estimator)
+                exact = ikl.score(envs, chain).value if candidate is chain else 0
+                held[name] += found.interval[0] <= exact <= found.interval[1]
+                refuted += candidate is not chain and found.p_value < 0.05
+        print(f"{estimator}: of {repeats} intervals, {held} hold; {refuted} of {2 * repeats} truths refuted")
+
+
+STUDIES = {
+    "verify": lambda: [time_verify(shape) for shape in (sparse, chordal)],
+    "orient": lambda: [time_orient(shape) for shape in (sparse, chordal)],
+    "classes": time_classes,
+    "partial": partial_coverage,
+}
+
 if __name__ == "__main__":
-    time_verify(sparse)
-    time_verify(chordal)
-    time_orient(sparse)
-    time_orient(chordal)
-    time_classes()
+    for study in sys.argv[1:] or STUDIES:
+        STUDIES[study]()

@@ -8,9 +8,9 @@ import pytest
 
 import ikl
 from ikl import Linear
-from ikl.scoring.marginal import marginal
 from tests import worlds
 from tests.graphs import brute
+from tests.graphs.panels import binary_model, panels
 
 
 def unit(edges, nodes=()):
@@ -21,20 +21,6 @@ def unit(edges, nodes=()):
 def soft(model, *nodes):
     changes = [ikl.replace(v, Linear(dict.fromkeys(model.graph.parents[v], 2.0), 1.0, 2.0)) for v in nodes]
     return model.intervene(*changes)
-
-
-def panels(**listed):
-    """Exact environments from (model, observed variables, targets)."""
-    sources = {name: marginal(model, list(seen)) for name, (model, seen, _) in listed.items()}
-    return ikl.Environments(sources, {name: list(entry[2]) for name, entry in listed.items()})
-
-
-def binary_model(rng, graph):
-    tables = {}
-    for v, above in graph.parents.items():
-        rows = 0.1 + 0.8 * rng.dirichlet([0.5, 0.5], (2,) * len(above))
-        tables[v] = ikl.Table([0, 1], rows, dict.fromkeys(above, (0, 1)))
-    return ikl.CategoricalModel(tables)
 
 
 def marginal_kl(p, q, nodes):
@@ -179,6 +165,21 @@ def test_example_21_equation_19(hidden, terms):
     assert ikl.restricted_ikl(envs, FLIPPED).value == pytest.approx(sum(terms) / 2, abs=1e-6)
     sampled = ikl.restricted_ikl(envs.sample(3000), FLIPPED)
     assert abs(sampled.value - sum(terms) / 2) < 3 * sampled.stderr < 0.3 and "wrong" in repr(sampled)
+
+
+def test_a_restricted_zero_vouches_for_its_edges():
+    rng, zeros = np.random.default_rng(6), 0
+    for dag, n, _ in brute.random_cases(6, 60, sizes=[4, 5]):
+        truth, dags = worlds.gaussian_model(rng, brute.graph(dag, n)), brute.markov_class(dag)
+        seen, rival = rng.permutation(n)[1:].tolist(), brute.graph(dags[rng.integers(len(dags))], n)
+        envs = panels(e=(soft(truth, seen[0]), seen, seen[:1]))
+        found = ikl.restricted_ikl(envs, ikl.markov_projection(truth, rival))
+        inside = frozenset(edge for edge in rival.edges if set(edge) <= set(seen))
+        assert set(found.edges) == {edge for edge in inside if brute.passes(inside, edge, seen[:1])}
+        if found.edges and found.value < 1e-9:
+            zeros += 1
+            assert set(found.edges) <= dag
+    assert zeros > 5
 
 
 def test_restricted_paths_never_pass_through_hidden_nodes():
