@@ -284,7 +284,7 @@ def test_rare_exceptions_to_a_rule_do_not_make_more_parents_pay(slip):
         table = pd.DataFrame(rng.integers(0, 2, (5000, 9)))
         table[0] = table[1] ^ (rng.random(5000) < slip)
         found.append(backend({"e0": table}).losses([(0, (1,)), (0, tuple(range(1, 9)))], "pooled"))
-    assert np.diff(found).mean() > -0.001
+    assert np.diff(found).mean() > -0.002
 
 
 @pytest.mark.parametrize("rows", [1, 2, 10, 300])

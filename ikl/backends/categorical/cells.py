@@ -61,7 +61,7 @@ def _good_turing(cell: Mass, config: Mass, table: np.ndarray) -> np.ndarray:
     """A charge from the ratio of lone rows to pairs, which shows states far rarer than their margins say."""
     n, ample = np.rint(cell.rows()), config.rows() > AMPLE
     ones, twos = (np.bincount(table, ample & (n == count)) for count in (1, 2))
-    return ample * np.log1p(0.3 * ones / (twos + 1))[table]
+    return ample * np.log1p(0.3 * ones / (twos + 0.25))[table]
 
 
 class Cells:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ikl.backends.categorical.cells import Cells, Mass
-from ikl.backends.categorical.counts import Columns, Counts
+from ikl.backends.categorical.counts import Counts
+from ikl.backends.categorical.tally import Columns
 from ikl.backends.layout import Family, Fit
 from ikl.backends.rows import Rows
 from ikl.core.errors import IKLError
@@ -78,13 +79,15 @@ class Estimates:
 
         Dropping a parent never lowers a conditional entropy, so this errs only against the candidate.
         """
-        large = [f for f in dict.fromkeys(families) if f not in self._trimmed and self._sparse(f)]
+        new = {family: family for family in families if family not in self._trimmed}
+        large = [family for family in new if self._sparse(family)]
         if large:
-            self._trimmed.update(zip(large, self.guide.selected(large)))
+            new.update(zip(large, self.guide.selected(large)))
             whole = [family for family in large if self.countable(family)]
-            costs = self._costs(whole + [self._trimmed[family] for family in whole]).reshape(2, -1)
-            self._trimmed.update({family: family for family, (a, b) in zip(whole, costs.T) if a < b})
-        return [self._trimmed.get(family, family) for family in families]
+            costs = self._costs(whole + [new[family] for family in whole]).reshape(2, -1)
+            new.update({family: family for family, (a, b) in zip(whole, costs.T) if a < b})
+        self._trimmed.update(new)
+        return [self._trimmed[family] for family in families]
 
     def _sparse(self, family: Family) -> bool:
         return bool(family[1]) and self.counts.cells(self.columns(family)) > self._filled[family[0]]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ikl.backends.categorical.cells import Cells
-from ikl.backends.categorical.counts import cell_keys
 from ikl.backends.categorical.estimates import Estimates
+from ikl.backends.categorical.tally import cell_keys
 from ikl.backends.layout import Family, Fit
 from ikl.core.model import Model
 
@@ -41,7 +41,8 @@ class Joint:
 
     def log_densities(self, env: int, block: np.ndarray) -> np.ndarray:
         """Each row's estimated joint log-density."""
-        return self._densities[env, cell_keys(block, self._columns, self._estimates.counts.arities)]
+        shape = [self._estimates.counts.arities[column] for column in self._columns]
+        return self._densities[env, cell_keys([block[column] for column in self._columns], shape)]
 
     def null_cumulants(self, families: Sequence[Family], fit: Fit | Model) -> tuple[np.ndarray, np.ndarray]:
         """At IKL = 0 the estimate is a weighted χ² per joint table, less one per fitted mechanism."""

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import xlogy
 
-from ikl.backends.categorical.counts import Columns, Counts
+from ikl.backends.categorical.counts import Counts
 from ikl.backends.categorical.estimates import LARGEST
 from ikl.backends.categorical.model import CategoricalModel, Table, state_positions
+from ikl.backends.categorical.tally import Columns
 from ikl.backends.layout import Family
 from ikl.backends.rows import Rows
 from ikl.core.errors import IKLError

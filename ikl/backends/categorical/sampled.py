@@ -44,11 +44,13 @@ class SampledCategorical(SampleBackend):
                 'Name such columns in categorical=, or use estimator="nonlinear".'
             )
         self.rows, self.layout = rows, rows.layout
-        whole = rows.sizes.sum() <= 2 * SKETCH
+        self._total = int(rows.sizes.sum())
+        whole = self._total <= 2 * SKETCH
         self._sample = rows.take(rows.positions(2 * SKETCH if whole else SKETCH))
         self._quick = Estimates(rows, Counts(rows, self._sample))
         self._all = self._quick if whole else Estimates(rows, Counts(rows), self._quick)
         self._counts = self._all.counts
+        self._sizes: dict[Family, int] = {}
 
     def losses(self, families: Sequence[Family], fit: Fit) -> np.ndarray:
         if fit != "pooled":
@@ -121,9 +123,13 @@ class SampledCategorical(SampleBackend):
 
     def sizes(self, families: Sequence[Family]) -> np.ndarray:
         """Free parameters, counting at most one parent configuration per row."""
-        arities, cells, most = self._counts.arities, self._counts.cells, int(self.rows.sizes.sum())
-        given = cells(self._all.covariates)
-        return np.array([(arities[i] - 1) * min(given * cells(above), most) for i, above in families], float)
+        return np.fromiter(map(self._size, families), float, len(families))
+
+    def _size(self, family: Family) -> int:
+        if family not in self._sizes:
+            configs = min(self._counts.cells(self._all.covariates + family[1]), self._total)
+            self._sizes[family] = (self._counts.arities[family[0]] - 1) * configs
+        return self._sizes[family]
 
     def difference_floors(self, families: Sequence[Family], others: Sequence[Family]) -> np.ndarray:
         """The usual floor, plus the square of the bias that rows alone in their cells leave open."""
