@@ -143,6 +143,10 @@ class Identify(Recipe):
     def stability(self) -> tuple[np.ndarray, np.ndarray]:
         return self._placed(self.kept["edges"], 0, 1), self._placed(self.kept["targets"], 1)
 
+    @property
+    def identified(self) -> str:
+        return self.facts["identified"]
+
     def identifiability(self) -> str:
         return self.facts["why"]
 
