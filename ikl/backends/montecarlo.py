@@ -83,7 +83,8 @@ class MonteCarlo(SampleBackend):
         if "_estimator" not in vars(self):
             return notes
         estimated = (
-            f"Conditionals that the models do not give come from the {self._estimator.name} estimator."
+            f"Conditionals that the models do not give come from the {self._estimator.name} estimator, "
+            "which can overcharge a node with many parents."
         )
         return (*notes, estimated, *self._estimator.notes)
 
@@ -159,9 +160,14 @@ class MonteCarlo(SampleBackend):
             nodes, at = np.unique([node for node, _ in estimated], return_inverse=True)
             # A fit to the controls alone carries its noise into every other environment.
             scale = (len(self.rows.sizes) / self.layout.observational.sum()) ** 2 if chosen != "pooled" else 1
-            variances[0, asked] = self.sizes(estimated) * self.noise_weights()[nodes[at]] * scale
+            noise = self.sizes(estimated) * self.noise_weights()[nodes[at]]
             misfit = np.abs(self._misfits(self._estimator, nodes.tolist(), chosen))[at] + self.resolution
-            variances[1, asked] = (misfit * share[asked]) ** 2
+            # What the estimator's own floor holds beyond noise is the bias that it suspects in this family.
+            floor = self._estimator.difference_floors(estimated, [(node, ()) for node, _ in estimated])
+            variances[:, asked] = (
+                noise * scale,
+                (misfit**2 + np.maximum(floor - noise, 0)) * share[asked] ** 2,
+            )
         return variances
 
     def null_cumulants(self, families: Sequence[Family], fit: Fit | Model) -> tuple[np.ndarray, np.ndarray]:
