@@ -106,7 +106,7 @@ class Rows:
         self.streamed = envs.streamed  # then each pass reads a file or runs on a cluster: make few
         self.columns = self.layout.variables + canonical(envs.covariates)
         sources: Any = envs.sources
-        self._sources = sources if isinstance(sources, Stack) else dict(sources)
+        self._sources: Any = sources if isinstance(sources, Stack) else dict(sources)
         sizes = sources.sizes if isinstance(sources, Stack) else {n: len(s) for n, s in sources.items()}
         self.sizes = np.array([sizes[name] for name in self.layout.environments])
         labelled = {i: name for i, name in enumerate(self.columns) if name in categorical}
@@ -164,7 +164,7 @@ class Rows:
         sizes = np.sort(self.sizes)
         whole = np.searchsorted(sizes, caps)
         kept = np.r_[0, np.cumsum(sizes)][whole] + caps * (len(sizes) - whole)
-        cap = caps[max(np.searchsorted(kept, total, "right") - 1, 0)]
+        cap = caps[max(int(np.searchsorted(kept, total, "right")) - 1, 0)]
         return [
             np.arange(n) if n <= cap else np.sort(generator(0, name).choice(n, cap, replace=False))
             for name, n in zip(self.layout.environments, self.sizes)

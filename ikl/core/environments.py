@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 from numbers import Integral
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from ikl.core.stack import Stack
 from ikl.core.streams import Streamed
 from ikl.core.text import count
 
-Source = pd.DataFrame | Streamed | Model
+Source: TypeAlias = pd.DataFrame | Streamed | Model
 
 
 def generator(seed: int, *names: Name) -> np.random.Generator:
@@ -170,7 +170,8 @@ class Environments(Result):
     def sample(self, n: int | Mapping[Name, int], seed: int = 0) -> Self:
         """`n` rows per environment, drawn from a model or, without replacement, from a table."""
         drawn: dict[Name, pd.DataFrame] = {}
-        tables, positions = {}, []
+        tables: dict[Name, streams.Table] = {}
+        positions = []
         for name, source in self._sources.items():
             size = n.get(name) if isinstance(n, Mapping) else n
             if not isinstance(size, Integral) or size < 2:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -138,7 +138,7 @@ def _renamed(prepare: Callable[[pd.DataFrame], Stack], names: Mapping[Name, Name
     return Stack(stack.table.rename(columns=names), stack.sizes)
 
 
-Table = pd.DataFrame | Streamed
+Table: TypeAlias = pd.DataFrame | Streamed
 
 
 def scan(tables: Sequence[Table], visit: Callable[[int, pd.DataFrame, int], Any], merge: Merge) -> list[Any]:
@@ -148,8 +148,8 @@ def scan(tables: Sequence[Table], visit: Callable[[int, pd.DataFrame, int], Any]
 
 
 def total(tables: Sequence[Table], visit: Callable[[int, pd.DataFrame, int], Any]) -> Any:
-    """The sum of `visit` over all rows of all tables, with only the running sum in memory."""
-    return _scan(tables, visit, operator.add, apart=False)[0]
+    """The sum of `visit` over all rows of all tables, added in place to the first result."""
+    return _scan(tables, visit, operator.iadd, apart=False)[0]
 
 
 def _scan(tables: Sequence[Table], visit: Callable[..., Any], merge: Merge, apart: bool) -> dict[int, Any]:

@@ -80,7 +80,9 @@ class Environments(environments.Environments):
             raise IKLError(
                 f"Cannot read a {type(frame).__name__} as a table. Pass a frame, an AnnData or a path."
             )
-        if targets is not None and not (isinstance(targets, str) and targets == "positions"):
+        if isinstance(targets, str | PathLike) and str(targets) == "positions":
+            targets = "positions"
+        elif targets is not None:
             targets = read_targets(targets)
         new = cls.__new__(cls)
         environments.Environments.__init__(new, **labelled(source, settings, targets))
@@ -157,7 +159,8 @@ def _options(env: Any, **given: Any) -> Options:
     given |= {name: as_names(given[name]) for name in ("columns", "covariates", "control") if name in given}
     if not isinstance(given.get("categorical", True), bool):
         given["categorical"] = as_names(given["categorical"])
-    return Options(env=as_names(env), **given | {"rename": read_rename(given.get("rename"))})
+    given["rename"] = read_rename(given.get("rename"))
+    return Options(env=as_names(env), **given)
 
 
 def _labels_rows(env: Any, rows: int) -> bool:

@@ -34,13 +34,14 @@ def stem(path: FilePath) -> str:
 @contextmanager
 def reading(path: FilePath, *faults: type[Exception]) -> Iterator[None]:
     """Report a file that is absent or damaged as bad input."""
+    caught: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, zlib.error, csv.Error, *faults)
     try:
         yield
     except IKLError:
         raise
     except FileNotFoundError:
         raise IKLError(f"There is no file {str(path)!r}.") from None
-    except (OSError, EOFError, ValueError, zlib.error, csv.Error, *faults) as error:
+    except caught as error:
         raise IKLError(f"Cannot read {str(path)!r}: {str(error).strip()[:300]}") from error
 
 
@@ -122,8 +123,11 @@ def read_sheets(path: FilePath) -> dict[str, list[list[Any]]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     with reading(path, CalamineError), opened(path) as file:
-        book = CalamineWorkbook.from_filelike(file, load_merged_cells=False)
-        sheets = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
+        book = CalamineWorkbook.from_filelike(file)
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python()
+            for name in book.sheet_names
+        }
     filled = {name: [row for row in rows if any(map(tidy, row))] for name, rows in sheets.items()}
     return {name: rows for name, rows in filled.items() if rows}
 

@@ -23,7 +23,7 @@ def address():
 
 
 def spread_out(frame):
-    return dd.from_pandas(frame, npartitions=5)
+    return dd.from_pandas(frame, npartitions=3)
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "categorical", "nonlinear"])

@@ -50,7 +50,8 @@ def test_only_the_moments_that_families_need(chain, small_chunks, monkeypatch):
     expected = chain.board(chain.read(chain.frame()), "gaussian")
     monkeypatch.setattr(moments, "BUDGET", 0)
     found = chain.board(chain.read(chain.frame(), stream=True), "gaussian")
-    pd.testing.assert_frame_equal(found[["ikl"]], expected[["ikl"]], rtol=1e-7)
+    # Without whole covariances there is no joint entropy, which shifts every candidate alike.
+    pd.testing.assert_series_equal(found.ikl - found.ikl["true"], expected.ikl - expected.ikl["true"])
 
 
 def test_a_huge_mean_costs_no_accuracy(chain, tmp_path, small_chunks):

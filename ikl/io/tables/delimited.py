@@ -111,8 +111,7 @@ class Delimited(Source):
         # Labels and states keep their spelling: "007", "TRUE" and "NA" are not numbers, booleans and gaps.
         self.text = {i for i, name in enumerate(self.names) if asked(name)}
         self.text |= {i for row in body[:8] for i, cell in enumerate(row) if cell and not _numeric(cell)}
-        size = path.stat().st_size * (3 if path.suffix.lower() == ".gz" else 1)
-        self.rows = size * max(text.count("\n"), 1) // max(len(raw), 1)
+        self.rows = _unpacked_size(path) * max(text.count("\n"), 1) // max(len(raw), 1)
 
     def chunks(self, columns: list[Name], rows: int | None) -> Iterator[pd.DataFrame]:
         with sheets.reading(self.path), io.TextIOWrapper(sheets.opened(self.path), self.encoding) as file:
@@ -134,6 +133,15 @@ class Delimited(Source):
             for cells in reader:
                 filled = cells.notna().to_numpy().any(1) & (cells[0] != "```").to_numpy()
                 yield _named(cells if filled.all() else cells[filled].copy(), self.names, self.path)[columns]
+
+
+def _unpacked_size(path: Path) -> int:
+    size = path.stat().st_size
+    if path.suffix.lower() != ".gz":
+        return size
+    with path.open("rb") as file:
+        file.seek(max(size - 4, 0))  # gzip ends with the size, but only modulo 4 GB
+        return max(int.from_bytes(file.read(), "little"), 2 * size)
 
 
 def _decimal_comma(cell: str, mark: str) -> bool:

@@ -52,7 +52,7 @@ def as_numbers(name: Name, column: pd.Series, comma: bool) -> np.ndarray:
     """Text as numbers, with NaN for the usual marks of a missing value."""
     codes, seen = factorized(name, column)
     values = np.r_[pd.to_numeric(np.array(list(map(str, seen)), object), errors="coerce"), np.nan]
-    cells = {i: tidy(seen[i]) for i in np.flatnonzero(np.isnan(values[:-1]))}
+    cells = {i: tidy(seen[i]) for i in np.flatnonzero(np.isnan(values[:-1])).tolist()}
     if comma := comma or _decimal_commas(name, list(cells.values())):
         cells |= {i: tidy(cell) for i, cell in enumerate(seen) if isinstance(cell, str) and "." in cell}
     for i, cell in cells.items():
