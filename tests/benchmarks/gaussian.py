@@ -1,10 +1,9 @@
 """A sweep of Gaussian candidates, beside pgmpy's fit and log-likelihood for each."""
 
-import time
-
 import numpy as np
 
 import ikl
+from tests.benchmarks.timing import timed
 from tests.worlds import edited, gaussian_world
 
 
@@ -42,28 +41,28 @@ def least_squares_loss(frame, targets, graph):
     return total
 
 
-def timed(work, *arguments):
-    start = time.perf_counter()
-    result = work(*arguments)
-    return time.perf_counter() - start, result
+def rows(data=None):
+    yield row(2027)
+    yield row(2028, nodes=60, experiments=20, rows=3000, candidates=2000, edits=10)
 
 
-def rows(data=None, seed=2027, **size):
+def row(seed, **size):
     frame, targets, graphs = sweep(seed, **size)
     ours(*sweep(0, 5, 2, 100, 2, 1))  # imports
-    ours_s, table = min((timed(ours, frame, targets, graphs) for _ in range(3)), key=lambda run: run[0])
+    ours_s, table = timed(ours, frame, targets, graphs, repeats=3)
     some, values = list(graphs)[:3], frame.drop(columns="env")
     checked = np.array([least_squares_loss(frame, targets, graphs[name]) for name in some])
     assert np.allclose(np.diff(table.loc[some, "ikl"]), np.diff(checked), atol=2e-3)
     # The peer is spared the targets: it fits once to all rows, which is less than IKL needs.
     pgmpy_log_likelihood(values.head(500), graphs[some[0]])
     each = np.mean([timed(pgmpy_log_likelihood, values, graphs[name])[0] for name in some])
-    yield {
+    return {
         "work": f"{len(graphs):,} candidates, {values.shape[1]} Gaussian variables, {len(targets)} environments",
         "peer": "pgmpy",
         "ours_s": ours_s,
         "peer_s": each * len(graphs),
         "target": 500,
+        "again": lambda: ours(frame, targets, graphs),
     }
 
 

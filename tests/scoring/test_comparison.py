@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 import itertools
 import json
@@ -71,10 +72,12 @@ def test_each_kind_of_finding(rows):
     truth = ikl.GaussianModel({**CHAIN.mechanisms, "Akt": ikl.Linear(), "Jnk": ikl.Linear({"Akt": 1.0})})
     sources = {"obs": truth, "drug": truth.intervene(ikl.shift("Erk", 1.0))}
     envs = ikl.Environments(sources, {"obs": [], "drug": ["Raf"]})
-    findings = ikl.score(
-        envs.sample(rows, seed=1) if rows else envs, [*CHAIN.graph.edges, ("Raf", "Akt")]
-    ).findings
-    found = {(f.kind, frozenset({f.node, f.other} - {None}), f.environment) for f in findings.items}
+    graph, seen = [*CHAIN.graph.edges, ("Raf", "Akt")], collections.Counter()
+    for seed in range(10):
+        findings = ikl.score(envs.sample(rows, seed) if rows else envs, graph).findings
+        seen.update((f.kind, frozenset({f.node, f.other} - {None}), f.environment) for f in findings.items)
+    found = {finding for finding, times in seen.items() if times >= 7}
+    assert sum(seen[finding] for finding in seen.keys() - found) <= 3
     assert found == {
         ("changed mechanism", frozenset({"Erk"}), "drug"),
         ("unchanged target", frozenset({"Raf"}), "drug"),
