@@ -293,3 +293,11 @@ def test_the_charge_for_a_lone_row_is_its_series(rows, chance):
     steps = np.arange(1, 20_000)
     series = ((1 - chance) ** steps / (rows - 1 + steps)).sum()
     assert _tail(-np.log([chance]), np.array([rows])) == pytest.approx(series, rel=0.03)
+
+
+def test_an_edge_between_columns_of_many_states_is_counted_or_refused():
+    copied = np.arange(9000) // 3
+    found = backend({"e0": pd.DataFrame({"a": copied, "b": copied})}, categorical=True)
+    assert found.losses([(1, (0,))], "pooled") == pytest.approx(0, abs=1e-12)
+    with pytest.raises(IKLError, match="81,000,000 combinations"):
+        backend({"e0": pd.DataFrame({"a": range(9000), "b": range(9000)})})

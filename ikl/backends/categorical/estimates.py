@@ -10,11 +10,14 @@ from ikl.backends.categorical.tally import Columns
 from ikl.backends.layout import Family, Fit
 from ikl.backends.rows import Rows
 from ikl.core.errors import IKLError
+from ikl.core.names import listing
 
 BATCH = 1 << 18  # counts scored at once, so that they stay in the processor's cache
 LARGEST = 1 << 23  # counts in one family's table, over all environments
+WIDEST = 1 << 26  # the same, for a table that cannot be cut down
 FILLED = 8  # with this many rows per cell, a table is used as it stands
 SMALL = 32  # so is a table of this many cells
+EMPTY = 16  # with more cells per row than this, a table is not even tried whole
 PER_EDGE = 5  # the log-likelihood that a parent must add to be kept in a table that is cut down
 
 
@@ -27,18 +30,14 @@ class Estimates:
         # A subsample keeps fewer rows of each group, and so less of the design effect.
         self.inflation = 1 + (rows.sizes / rows.effective - 1) * self.sizes / rows.sizes
         self.covariates = tuple(range(len(self.layout.variables), len(rows.columns)))
-        self.largest = LARGEST // len(self.sizes)
-        if (cells := counts.cells(self.covariates) * max(counts.arities)) > self.largest and self.covariates:
-            raise IKLError(
-                f"The covariates split a variable into up to {cells:,} cells, and the categorical estimator "
-                f"takes {self.largest:,}. Merge their levels or name fewer covariates."
-            )
+        self.largest = max(LARGEST // len(self.sizes), _widest_edge(rows, counts))
         inverse, targets = self.inflation / self.sizes, self.layout.targets
         shared = self.layout.weights("pooled") @ inverse
         # Twice what one needless parameter takes off each variable's plug-in loss.
         self.unit = (shared + targets @ inverse) / len(inverse)
         pooled = np.where(shared > 0, (~targets).sum(1) / np.where(shared > 0, shared, 1), 1 / inverse.max())
         self._filled = np.clip(pooled / FILLED, SMALL, self.largest).tolist()
+        self._tried = np.minimum(pooled * EMPTY, self.largest).tolist()
         self._known: dict[Family, tuple[float, float, float]] = {}
         self._trimmed: dict[Family, Family] = {}
 
@@ -80,21 +79,17 @@ class Estimates:
         Dropping a parent never lowers a conditional entropy, so this errs only against the candidate.
         """
         new = {family: family for family in families if family not in self._trimmed}
-        large = [family for family in new if self._sparse(family)]
+        large = [family for family in new if family[1] and self._cells(family) > self._filled[family[0]]]
         if large:
             new.update(zip(large, self.guide.selected(large)))
-            whole = [family for family in large if self.countable(family)]
+            whole = [family for family in large if self._cells(family) <= self._tried[family[0]]]
             costs = self._costs(whole + [new[family] for family in whole]).reshape(2, -1)
             new.update({family: family for family, (a, b) in zip(whole, costs.T) if a < b})
         self._trimmed.update(new)
         return [self._trimmed[family] for family in families]
 
-    def _sparse(self, family: Family) -> bool:
-        return bool(family[1]) and self.counts.cells(self.columns(family)) > self._filled[family[0]]
-
-    def countable(self, family: Family) -> bool:
-        """Whether the family's table fits the memory budget."""
-        return self.counts.cells(self.columns(family)) <= self.largest
+    def _cells(self, family: Family) -> int:
+        return self.counts.cells(self.columns(family))
 
     def _costs(self, families: Sequence[Family]) -> np.ndarray:
         """Losses with a margin that chance and sparse cells do not make up."""
@@ -115,9 +110,21 @@ class Estimates:
             active = [i for i, at in zip(active, best) if at]
         return chosen
 
+    def doubts(self, families: Sequence[Family]) -> np.ndarray:
+        """The charge for lone rows, which sets the scale of a loss's bias.
+
+        A dropped parent could matter by as much as the table that was turned down for it charges.
+        """
+        kept = self.supported(families)
+        doubts = self.summaries(kept)[1]
+        for at, (family, cut) in enumerate(zip(families, kept)):
+            if cut != family and (steps := self._steps(cut, family[1])):
+                doubts[at] = max(doubts[at], self.guide.summaries(steps)[1].mean())
+        return doubts
+
     def _steps(self, family: Family, offered: Sequence[int]) -> list[Family]:
         node, parents = family
-        room = self.largest // self.counts.cells(self.columns(family))
+        room = self.largest // self._cells(family)
         usable = [p for p in offered if p not in parents and self.counts.arities[p] <= room]
         return [(node, tuple(sorted((*parents, p)))) for p in usable]
 
@@ -146,6 +153,22 @@ class Estimates:
     def _pooled(self, nodes: np.ndarray, cells: Cells) -> np.ndarray:
         """The best guess for a lone row: it leaves no bias where the mechanism is the same everywhere."""
         return cells.shared(self.row_weights("pooled")[nodes], self.inflation)[1].value
+
+
+def _widest_edge(rows: Rows, counts: Counts) -> int:
+    """The cells of the largest table with one parent. Refused if it cannot be counted."""
+    variables = len(rows.layout.variables)
+    columns = [
+        *sorted(range(variables), key=counts.arities.__getitem__)[-2:],
+        *range(variables, len(rows.columns)),
+    ]
+    if (cells := counts.cells(columns)) > (most := WIDEST // len(rows.sizes)):
+        raise IKLError(
+            f"The columns {listing(rows.columns[c] for c in columns)} have {cells:,} combinations of states, "
+            f"and with these environments the categorical estimator takes {most:,}. "
+            "Merge rare states, or leave a column out."
+        )
+    return cells
 
 
 def _pull(weight: np.ndarray, mass: Mass) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from ikl.backends.categorical.counts import Counts
-from ikl.backends.categorical.estimates import LARGEST
+from ikl.backends.categorical.estimates import WIDEST
 from ikl.backends.categorical.model import CategoricalModel, Table, state_positions
 from ikl.backends.categorical.tally import Columns
 from ikl.backends.layout import Family
@@ -63,7 +63,7 @@ def fitted(rows: Rows, counts: Counts, families: Sequence[Family], weights: np.n
     """Weighted relative frequencies. A configuration without rows gets the node's margin."""
     wanted = [(*parents, node) for node, parents in families]
     for columns in wanted:
-        if counts.cells(columns) > (most := 8 * LARGEST // len(rows.sizes)):
+        if counts.cells(columns) > (most := WIDEST // len(rows.sizes)):
             raise IKLError(
                 f"The table of {str(rows.columns[columns[-1]])!r} would have more than {most:,} cells. "
                 "Give it fewer parents, or merge states."

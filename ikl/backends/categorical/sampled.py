@@ -133,17 +133,16 @@ class SampledCategorical(SampleBackend):
 
     def difference_floors(self, families: Sequence[Family], others: Sequence[Family]) -> np.ndarray:
         """The usual floor, plus the square of the bias that rows alone in their cells leave open."""
-        ours, theirs = self._all.summaries(self._all.supported([*families, *others]))[1].reshape(2, -1)
+        ours, theirs = self._all.doubts([*families, *others]).reshape(2, -1)
         # One family's bias is about a quarter of its charge, but it has the same sign in every family.
         return super().difference_floors(families, others) + (ours - theirs) ** 2
 
     def penalties(self, families: Sequence[Family]) -> np.ndarray:
-        """Half a unit per parameter, and per edge enough for the best of many that chance offers."""
+        """Half a unit per parameter in use, and per edge enough for the best of many that chance offers."""
+        used = self._quick.summaries(self._quick.supported(families))[2]
         edges = np.array([len(parents) for _, parents in families])
         per_edge = np.log(len(self.layout.variables) ** 2 * self.rows.effective.sum()) / 2
-        return (self.sizes(families) / 2 + per_edge * edges) * self._quick.unit[
-            [node for node, _ in families]
-        ]
+        return (used / 2 + per_edge * edges) * self._quick.unit[[node for node, _ in families]]
 
     def changes(self, families: Sequence[Family]) -> np.ndarray:
         layout, values = self.layout, np.zeros((len(families), len(self.rows.sizes)))
