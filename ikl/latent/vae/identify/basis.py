@@ -19,13 +19,13 @@ class Basis:
     def covering(cls, u: np.ndarray) -> "Basis":
         """A basis for inputs by cells, the finer the more cells there are."""
         inputs, n = u.shape
-        knots = int(np.clip(round(1.9 * n**0.2), 3, 14))
+        knots = functions(inputs, n)
         u = u[:, :: max(n // PLACED_ON, 1)]
         if inputs == 1:
             quantiles = np.quantile(u[0], np.linspace(TAIL, 1 - TAIL, knots))
             even = np.linspace(quantiles[0], quantiles[-1], knots)
             return cls((quantiles + 2 * even)[:, None] / 3, max(0.6 * (even[1] - even[0]), 1e-3))
-        centres = _spread(u.T, min(knots * (inputs + 1), 60))
+        centres = _spread(u.T, knots)
         gaps = np.sort(_squared_distances(centres, centres.T), 1)[:, 1]
         return cls(centres, max(1.5 * float(np.sqrt(np.median(gaps))), 1e-3))
 
@@ -41,6 +41,12 @@ class Basis:
         """The gradient of `weights @ values`, inputs by cells."""
         sums = np.vstack([weights, weights * self.centres.T]) @ (1 / values)
         return u * sums[0] - sums[1:]
+
+
+def functions(inputs: int, cells: int) -> int:
+    """The size of a basis."""
+    knots = min(max(round(1.9 * cells**0.2), 3), 14)
+    return knots if inputs == 1 else min(knots * (inputs + 1), 60)
 
 
 def _squared_distances(centres: np.ndarray, u: np.ndarray, plus: float = 0.0) -> np.ndarray:

@@ -10,7 +10,7 @@ from ikl.latent.cells import Cells
 QUIET = 1e-6  # the least noise variance, as a share of a gene's own
 MOST_VALUES, MOST_CELLS = 2**26, 10_000  # that the decoder is fitted on
 CURVED_ON, MOST_CURVED = 3000, 16  # cells and latents for a quadratic decoder
-WORTH = 0.05  # the fall in the mean log noise variance for which the quadratic decoder is taken
+WORTH = 0.1  # the fall in the mean log noise variance for which the quadratic decoder is taken
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +113,8 @@ def fit_mixing(cells: Cells, latents: int, decoder: str, rng: np.random.Generato
         return linear
     x = x[:CURVED_ON].astype(float)
     y = linear.encode(x)
-    if decoder == "auto" and _fall((x - linear.centre) / linear.scale, y) < WORTH:
+    worth = WORTH if x.shape[1] > terms else 3 * WORTH  # with fewer genes, it can bend to their marginals
+    if decoder == "auto" and _fall((x - linear.centre) / linear.scale, y) < worth:
         return linear
     return _curved(x, y, linear)
 

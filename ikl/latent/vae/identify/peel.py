@@ -114,7 +114,11 @@ class Peeler:
         weights = np.linalg.lstsq(inputs.T, values)[0]
         attached = residuals[cells] - np.linalg.lstsq(marks.T.astype(float), residuals[cells])[0] @ marks
         gain = cells.sum() / 2 * np.log(attached.var() / max((values - weights @ inputs).var(), 1e-12))
-        return row - weights[: len(self.rows)] @ self.rows if gain > 2 * len(self.rows) + CLEAR else None
+        return (
+            row - weights[: len(self.rows)] @ self.rows
+            if gain > 2 * len(self.rows) + CLEAR + 0.05 * cells.sum()
+            else None
+        )
 
     def _stripped(self, row: np.ndarray, family: Family) -> np.ndarray:
         """The row without the latents that are not its parents, and with no trend in those that are."""
@@ -251,14 +255,14 @@ def _candidates(moments: Moments, rng: np.random.Generator) -> tuple[np.ndarray,
     for clear in np.geomspace(300, CLEAR, 8):
         means, logs, pulls = moments.along(w)
         shifts, scales = moments.changes(means, logs)
-        weights = np.hstack([~free / (1 + shifts / clear) ** 2 / 2, 1 / (1 + scales / clear) ** 2 / 4])
+        weights = np.hstack([~free / (1 + shifts / clear) ** 2 / 2, ~free / (1 + scales / clear) ** 2 / 4])
         weights *= np.tile(moments.sizes, 2)
         slopes = np.hstack([moments.means - means[..., None] * w[:, None], 2 * (pulls - w[:, None])])
         weighted = (slopes * weights[..., None]).transpose(0, 2, 1)
         hessian = weighted @ slopes + clear * np.eye(size)
         w = _unit(w - np.linalg.solve(hessian, weighted @ np.hstack([means, logs])[..., None])[..., 0])
     shifts, scales = moments.changes(*moments.along(w)[:2])
-    expected = (_count(shifts) @ moments.waiting).max(1, initial=0)
+    expected = ((_count(shifts) + 0.8 * _count(scales)) @ moments.waiting).max(1, initial=0)
     strength = np.log1p(((shifts + scales) @ moments.waiting).max(1, initial=0))
     changes = (_count(shifts) + _count(scales)).sum(1) - expected - 0.03 * strength
     kept: list[int] = []
@@ -269,21 +273,33 @@ def _candidates(moments: Moments, rng: np.random.Generator) -> tuple[np.ndarray,
 
 
 def _explained(candidates: np.ndarray, design: Design) -> np.ndarray:
-    """The most nats by which a curve in another candidate explains each one better than the other way round."""
-    cells = np.arange(0, candidates.shape[1], max(candidates.shape[1] // (2 * AIMED_ON), 1))
+    """The most nats by which a curve in another candidate explains each one better than the other way round.
+
+    In the condition that moves a candidate most its mechanism may be another, so that one is fitted apart.
+    """
+    cells = np.arange(0, candidates.shape[1], max(candidates.shape[1] // (3 * AIMED_ON), 1))
     candidates, design = candidates[:, cells], design.take(cells)
-
-    def centred(values: np.ndarray) -> np.ndarray:
-        return values - np.repeat(design.sums(values).T / np.maximum(design.sizes, 1), design.sizes, 1)
-
-    within = _unit(centred(candidates))
-    shares = []
+    own = design.sums(candidates**2).T / np.maximum(design.sizes, 1)
+    own = np.argmax(design.sizes * (own - 1 - np.log(own + 1e-9)), 1)
+    each = np.arange(len(own))
+    nats = []
     for u in candidates[:, None]:
-        features = centred(np.vstack([u, Basis.covering(u)(u)]))
-        cross = features @ within.T
-        shares.append((cross * np.linalg.solve(features @ features.T + np.eye(len(cross)), cross)).sum(0))
-    nats = -len(cells) / 2 * np.log1p(-np.minimum(shares, 0.999))
-    return np.maximum((nats - nats.T).max(0) - CLEAR / 2, 0)
+        parts = design.parts(np.vstack([u, Basis.covering(u)(u), candidates]))
+        parts = [part - part.sum(1, keepdims=True) / max(part.shape[1], 1) for part in parts]
+        grams = np.array([part @ part.T for part in parts])
+        size, gain = grams.shape[1] - len(own), np.zeros(len(own))
+        for gram, n in (
+            (grams[own], design.sizes[own]),
+            (grams.sum(0) - grams[own], len(cells) - design.sizes[own]),
+        ):
+            cross = gram[each, :size, size + each]
+            explained = (
+                np.linalg.solve(gram[:, :size, :size] + np.eye(size), cross[..., None])[..., 0] * cross
+            )
+            share = explained.sum(1) / (gram[each, size + each, size + each] + 1e-9)
+            gain -= n / 2 * np.log1p(-np.minimum(share, 0.999))
+        nats.append(gain)
+    return np.maximum(np.subtract(nats, np.transpose(nats)).max(0) - CLEAR / 2, 0)
 
 
 def _labels(moments: Moments, w: np.ndarray) -> list[int]:

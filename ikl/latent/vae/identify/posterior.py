@@ -10,19 +10,27 @@ from ikl.latent.vae.identify.families import Design
 from ikl.latent.vae.identify.unmixing import State
 
 NEGLIGIBLE = 1e-3  # noise, as a share of the variance in any direction
+MOST_NOISE = 0.3  # the share that is taken out at most: beyond it, draws echo the model more than the cells
 MOVES, DRAWS = 8, 16
 
 
 class Posterior:
     """A normal approximation for each cell, which the model's own density then corrects."""
 
-    def __init__(self, seen: np.ndarray, precision: np.ndarray, design: Design) -> None:
+    def __init__(
+        self, seen: np.ndarray, precision: np.ndarray, design: Design, like: "Posterior | None" = None
+    ) -> None:
+        """`like` lends its noise model, so that held-out cells are judged as the training cells were."""
         self.seen, self.design = seen, design
         self.means = np.repeat(design.sums(seen).T / np.maximum(design.sizes, 1), design.sizes, 1)
         within = seen - self.means
-        self.prior = np.linalg.inv(within @ within.T / seen.shape[1] + 0.1 * np.eye(len(seen)))
-        self.exact = np.linalg.norm(self.prior, 2) < NEGLIGIBLE
-        covariance = np.linalg.inv(precision + self.prior)
+        spread = within @ within.T / seen.shape[1] + 0.1 * np.eye(len(seen))
+        self.prior: np.ndarray = like.prior if like else np.linalg.inv(spread)
+        shares, axes = np.linalg.eigh(self.prior)  # the noise in y is about standard
+        self.exact = shares.max() < NEGLIGIBLE
+        self.left = float(np.median(np.clip(shares - MOST_NOISE, 0, 1)))  # the noise that stays in the draws
+        extra = axes * np.maximum(shares / MOST_NOISE - 1, 0) @ axes.T
+        covariance = np.linalg.inv(precision + extra + self.prior)
         self.root = np.linalg.cholesky(covariance)
         self.centre = seen - _times(covariance, self.prior @ within)
 

@@ -52,7 +52,7 @@ class Identify(Recipe):
         self.mixing = Mixing(**mixing)
         rng = run.numpy_rng("cells")
         seen = self._posterior(train, rng)
-        held = self._posterior(validation, rng) if len(validation) > self.latents else seen
+        held = self._posterior(validation, rng, seen) if len(validation) else seen
         problem = restarts.Problem(seen, held, given, self.options.epochs, int(rng.integers(2**63)))
         count = self.options.restarts
         count = min(count, max(count // 3, 2)) if self.mixing.size > MANY_LATENTS else count
@@ -85,7 +85,7 @@ class Identify(Recipe):
             )
         return vars(fit_mixing(train, self.latents, self.options.decoder, run.numpy_rng("decoder")))
 
-    def _posterior(self, cells: Cells, rng: np.random.Generator) -> Posterior:
+    def _posterior(self, cells: Cells, rng: np.random.Generator, like: Posterior | None = None) -> Posterior:
         sizes = np.array([len(rows) for rows in cells.groups])
         caps = np.arange(LEAST_EACH, SEARCHED, 50)
         cap = caps[max(np.searchsorted(np.minimum(sizes, caps[:, None]).sum(1), SEARCHED) - 1, 0)]
@@ -93,7 +93,7 @@ class Identify(Recipe):
         rows = np.concatenate([rng.permutation(group)[:cap] for group, cap in zip(cells.groups, caps)])
         y = np.vstack([self.mixing.encode(part) for part in chunks(cells.x[rows])])
         design = Design(cells.members > 0, np.minimum(sizes, caps))
-        return Posterior(np.ascontiguousarray(y.T), self.mixing.precision(y), design)
+        return Posterior(np.ascontiguousarray(y.T), self.mixing.precision(y), design, like)
 
     def _numbered(self, places: np.ndarray) -> np.ndarray:
         """Each latent's number: the user's, or else the lowest that is free, with causes first."""

@@ -9,7 +9,7 @@ from ikl.latent.vae.identify.causal import Arrays, Causal
 from ikl.latent.vae.identify.families import Design, fit
 from ikl.latent.vae.identify.peel import peel
 from ikl.latent.vae.identify.posterior import Posterior
-from ikl.latent.vae.identify.search import Given, improve, label_gains, price
+from ikl.latent.vae.identify.search import Given, edge_charge, improve, label_gains, price
 from ikl.latent.vae.identify.unmixing import State
 
 SHARE, JITTER = 0.75, 0.25  # of the cells that a later start sees, and the noise on its choices
@@ -35,7 +35,7 @@ def restart(problem: Problem, first: bool, rng: np.random.Generator) -> Arrays:
     places = _places(state, problem.given)
     given = {label: np.flatnonzero(np.isin(places, hit)).tolist() for label, hit in problem.given.items()}
     state, y = improve(state, problem.train, problem.rounds, given, rng)
-    charges = sum(price(m, y.shape[1]) - m.loss for m in state.mechanisms)
+    charges = sum(price(m, edge_charge(problem.train)) - m.loss for m in state.mechanisms)
     training = problem.train.losses(state, np.random.default_rng(problem.seed)).sum() + charges
     held_out = problem.validation.losses(state, np.random.default_rng(problem.seed))
     state = State.of(y, design, _apart(state), state.families)

@@ -2,47 +2,58 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
+from ikl.latent.vae.identify.basis import functions
 from ikl.latent.vae.identify.families import TIGHT, Family, Frame, Mechanism, Term, fit, reach
 from ikl.latent.vae.identify.posterior import Posterior
 from ikl.latent.vae.identify.unmixing import BLOCK, State, refine
 
-ODDS, PER_CELL = 5.0, 0.002  # nats that an edge must gain: against chance, and against small misfits
+ODDS = 5.0  # nats that an edge must gain beyond its Occam factor
+PER_CELL, PER_NOISE = 0.002, 0.1  # and per cell: for small misfits, and per share of noise left in the draws
 TRIED = 2  # new parents of each kind that are fitted in full, per latent and sweep
 TRIALS = 10  # removals tried with the unmixing refitted, per round
-MOST_PARENTS = 6
+MOST_PARENTS, MOST_WEIGHTS = 6, 120  # of one mechanism
+WORK = 2e9  # cells times squared weights, after which no further round starts
 
 Given = Mapping[int, Sequence[int]]
 
 
-def price(mechanism: Mechanism, cells: int) -> float:
+def edge_charge(posterior: Posterior) -> float:
+    """The nats that an edge must gain."""
+    return ODDS + (PER_CELL + PER_NOISE * posterior.left) * posterior.seen.shape[1]
+
+
+def price(mechanism: Mechanism, charge: float) -> float:
     """Minus the log evidence, plus a charge for each edge, term and cut."""
     family = mechanism.family
     parts = len(family.parents) + sum(len(term) - 0.5 for term in family.terms) + len(family.cuts)
-    return mechanism.cost + parts * (ODDS + PER_CELL * cells)
+    return mechanism.cost + parts * charge
 
 
-def total(state: State) -> float:
-    return sum(price(m, state.frame.u.shape[1]) for m in state.mechanisms) - state.volume
+def total(state: State, charge: float) -> float:
+    return sum(price(mechanism, charge) for mechanism in state.mechanisms) - state.volume
 
 
 def improve(
     state: State, posterior: Posterior, rounds: int, given: Given, rng: np.random.Generator
 ) -> tuple[State, np.ndarray]:
     """Search until a round changes no family. Gives the state and the last draw of the cells."""
-    y = posterior.seen
+    y, charge, work = posterior.seen, edge_charge(posterior), 0
     for turn in range(rounds):
         before = state.families
-        state = _sweep(_retarget(state, given))
+        state = _sweep(_retarget(state, given), charge)
         for block in _blocks(state, rng):
-            state = refine(state, block, 5 if len(y) <= BLOCK else 1, tolerance=1.0)
-        if state.families == before or turn % 3 == 2:
-            state = _prune(state)
+            state = refine(state, block, 5 if len(y) <= BLOCK else 1, tolerance=1 + charge / 50)
+        work += y.shape[1] * sum((len(mechanism.weights) + 20) ** 2 for mechanism in state.mechanisms)
+        last = turn == rounds - 1 or (work > WORK and turn >= 2)
+        if state.families == before or turn % 3 == 2 or last:
+            state = _prune(state, charge)
         y = posterior.draw(state, y, rng)
         state = State.of(y, posterior.design, state.unmixing, state.families)
-        if state.families == before and (posterior.exact or turn >= 2):
+        if last or (state.families == before and (posterior.exact or turn >= 2)):
             break
     return state, y
 
@@ -74,7 +85,7 @@ def label_gains(state: State) -> np.ndarray:
         sums, squares = frame.design.sums(np.array([residuals, residuals**2])).T
         mean, square = sums / np.sqrt(variances) @ members / cells, squares / variances @ members / cells
         spread = np.maximum(square - mean**2, 1e-9)
-        for k, label in enumerate(own):  # what is already fitted is put back
+        for label in own:  # what is already fitted is put back
             without = replace(mechanism.family, labels=mechanism.family.labels - {label})
             without = replace(without, cuts=without.cuts - {label})
             gains[label, j] = fit(frame, without).loss - mechanism.loss
@@ -99,19 +110,24 @@ def _retarget(state: State, given: Given) -> State:
     return state.having(*changed)
 
 
-def _sweep(state: State) -> State:
+def _sweep(state: State, charge: float) -> State:
     """With the latents fixed, make the best changes to each family, the family that gains most first."""
-    frame, n = state.frame, state.frame.u.shape[1]
+    frame = state.frame
     residuals = np.array([m.residuals(frame) for m in state.mechanisms])
     hints = _hints(frame, residuals / residuals.std(1, keepdims=True))
     paths, held = reach(state.families), pinned(state.families)
 
+    fitted = cache(partial(fit, frame))
+
     def best(j: int) -> tuple[float, Mechanism]:
         old = state.mechanisms[j]
-        others = {*_smaller(old.family), *_larger(old, frame, hints[:, j], ~paths[j])} - {old.family}
+        others = {*_smaller(old.family), *_larger(old, frame, hints[:, j], ~paths[j], charge / 2)} - {
+            old.family
+        }
         others = {f for f in others if j in held or f.cuts or f.parents - f.curved <= old.family.parents}
-        new = min([old, *(fit(frame, family) for family in others)], key=lambda m: price(m, n))
-        return price(old, n) - price(new, n), new
+        others = {f for f in others if f.terms < old.family.terms or _size(frame, f) <= MOST_WEIGHTS}
+        new = min([old, *map(fitted, others)], key=lambda m: price(m, charge))
+        return price(old, charge) - price(new, charge), new
 
     moves = {j: best(j) for j in range(len(residuals))}
     for _ in range(4 * len(residuals)):
@@ -126,6 +142,10 @@ def _sweep(state: State) -> State:
     held = pinned(state.families)
     loose = [f for f in state.families if f.node not in held and f.parents != f.curved]
     return state.having(*(fit(frame, replace(family, parents=family.curved)) for family in loose))
+
+
+def _size(frame: Frame, family: Family) -> int:
+    return sum(functions(len(term), frame.u.shape[1]) for term in family.terms)
 
 
 def _hints(frame: Frame, residuals: np.ndarray) -> np.ndarray:
@@ -151,8 +171,10 @@ def _smaller(family: Family) -> Iterator[Family]:
         yield replace(family, cuts=family.cuts - {label})
 
 
-def _larger(mechanism: Mechanism, frame: Frame, hints: np.ndarray, allowed: np.ndarray) -> Iterator[Family]:
-    family, least = mechanism.family, (ODDS + PER_CELL * frame.u.shape[1]) / 2
+def _larger(
+    mechanism: Mechanism, frame: Frame, hints: np.ndarray, allowed: np.ndarray, least: float
+) -> Iterator[Family]:
+    family = mechanism.family
     room = len(family.parents) < MOST_PARENTS
     fresh = [i for i in np.argsort(-hints).tolist() if allowed[i] and hints[i] > least]
     fresh = [i for i in fresh if (i,) not in family.terms and (room or i in family.parents)]
@@ -180,7 +202,7 @@ def _pairs(mechanism: Mechanism, frame: Frame, among: Sequence[int], least: floa
     return [pair for pair in pairs if pair not in mechanism.family.terms]
 
 
-def _prune(state: State) -> State:
+def _prune(state: State, charge: float) -> State:
     """Remove what the unmixing can absorb. With the latents fixed, such an edge looks needed."""
     frame, n = state.frame, state.frame.u.shape[1]
     trials = []
@@ -188,19 +210,19 @@ def _prune(state: State) -> State:
         for parent in sorted(old.family.parents):
             straight = old.family.without(parent)
             straight = replace(straight, parents=straight.parents | {parent})
-            trials.append((price(fit(frame, straight), n) - price(old, n), old.family.node, parent))
+            trials.append((price(fit(frame, straight), charge) - price(old, charge), old.family.node, parent))
     for loss, node, parent in sorted(trials)[:TRIALS]:
         if loss < 0.1 * n:
             trial = state.having(fit(state.frame, state.families[node].without(parent)))
             for between in sorted(trial.families[node].parents):
                 if parent in trial.families[between].parents:
-                    trial = _reaimed(trial, between, parent)
+                    trial = _reaimed(trial, between, parent, charge)
             trial = refine(trial, _around(state.families, node, parent), 4, tolerance=2.0)
-            state = min(state, trial, key=total)
+            state = min(state, trial, key=partial(total, charge=charge))
     return state
 
 
-def _reaimed(state: State, node: int, parent: int) -> State:
+def _reaimed(state: State, node: int, parent: int, charge: float) -> State:
     """The best of some large steps from U to U + c·parent, which small steps would not reach."""
     touched = [family for family in state.families if node in {family.node, *family.parents}]
     bases = {term: basis for term, basis in state.frame.bases.items() if node not in term}
@@ -212,7 +234,7 @@ def _reaimed(state: State, node: int, parent: int) -> State:
             rows[node] = (rows[node] + step * rows[parent]) / scale
         frame = Frame(u, state.frame.design, dict(bases))
         moved = State(unmixing, frame, state.mechanisms).having(*(fit(frame, family) for family in touched))
-        tried = [min(*tried, moved, key=total)]
+        tried = [min(*tried, moved, key=partial(total, charge=charge))]
     return tried[0]
 
 
