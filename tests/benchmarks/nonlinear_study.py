@@ -9,6 +9,7 @@ import os
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,7 @@ def coverage(repeats=200, worlds=5):
     table = {}
     for kind in KINDS:
         made = [world(kind, seed, nodes=3, targets=2) for seed in range(worlds)]
+        made = [replace(one, rows=6000, particles=1024) for one in made]
         hits, tries = Counter(), Counter()
         for repeat in range(repeats):
             rng, here = np.random.default_rng(repeat), made[repeat % worlds]
@@ -66,7 +68,7 @@ def coverage(repeats=200, worlds=5):
             exact = {"truth": 0.0} | {e: 0.0 if e == "zero" else here.ikl(p) for e, p in chosen.items()}
             alone = ikl.score(envs, here.graph(), estimator="nonlinear")
             board = ikl.compare(envs, graphs, estimator="nonlinear").table
-            outcomes = {"false alarm": alone.p_value < 0.05, "interval, truth": alone.interval[0] <= 0}
+            outcomes = {"false alarm": alone.p_value < 0.05, "interval, truth": alone.interval[0] <= 1e-9}
             for name, row in board.iterrows():
                 if name != board.index[0]:
                     error = row["diff"] - exact[name] + exact[board.index[0]]

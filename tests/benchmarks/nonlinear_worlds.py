@@ -25,6 +25,8 @@ class World:
     mechanisms: list
     shifts: np.ndarray
     exp: bool = False
+    rows: int = 2000  # per environment, behind a Monte Carlo IKL
+    particles: int = 256
     cache: dict = field(default_factory=dict)
 
     def graph(self, parents=None):
@@ -45,11 +47,11 @@ class World:
         tables = {e: pd.DataFrame(np.exp(x) if self.exp else x, columns=names) for e, x in blocks.items()}
         return make(tables, {e: [names[i] for i in np.flatnonzero(s)] for e, s in zip(tables, self.shifts)})
 
-    def _marginal(self, nodes, rows=2000, particles=256):
+    def _marginal(self, nodes):
         """log p_e(x_nodes) for each e, on fixed rows from each environment, by likelihood weighting."""
         if nodes in self.cache:
             return self.cache[nodes]
-        count = len(self.shifts)
+        count, rows, particles = len(self.shifts), self.rows, self.particles
         x = np.hstack([self.draw(e, rows, np.random.default_rng([99, e])) for e in range(count)])
         needed = set(nodes)
         for i in reversed(range(len(self.parents))):
@@ -102,7 +104,10 @@ class World:
 
 
 def world(kind, seed, nodes=5, targets=3, most=2, shift=None):
-    """A random world with an observational environment and `targets` that each shift one node."""
+    """A random world with an observational environment and `targets` that each shift one node.
+
+    Nodes have up to `most` parents. Past three, |x| replaces x², since squares of squares outgrow any noise.
+    """
     rng = np.random.default_rng([seed, KINDS.index(kind)])
     shifts = np.zeros((targets + 1, nodes))
     shifts[np.arange(1, targets + 1), rng.permutation(nodes)[:targets]] = shift or (
@@ -118,13 +123,13 @@ def world(kind, seed, nodes=5, targets=3, most=2, shift=None):
     pilot = []
     for parents in made.parents:
         values = [pilot[p] for p in parents]
-        made.mechanisms.append(_mechanism(kind, values, rng) if parents else lambda: (0.0, 1.0))
+        made.mechanisms.append(_mechanism(kind, values, rng, most > 3) if parents else lambda: (0.0, 1.0))
         mean, scale = made.mechanisms[-1](*values)
         pilot.append(mean + scale * rng.standard_normal(2000))
     return made
 
 
-def _mechanism(kind, pilot, rng):
+def _mechanism(kind, pilot, rng, deep):
     """Parents enter standardised by a pilot sample, so that deep nodes stay in range."""
     k = len(pilot)
     weights = (rng.choice([-1, 1], k) * rng.uniform(0.7, 1.3, k) * min(1, (3 / k) ** 0.5)).tolist()
@@ -134,7 +139,9 @@ def _mechanism(kind, pilot, rng):
     def mechanism(*values):
         x = [(v - c) / s for v, c, s in zip(values, centres, spreads)]
         if kind == "additive":
-            return sum(w * CURVES[c](v) for w, c, v in zip(weights, curves, x)), noise
+            return sum(
+                w * (abs(v) if deep and c == 2 else CURVES[c](v)) for w, c, v in zip(weights, curves, x)
+            ), noise
         if kind == "exp":
             return sum(w * v for w, v in zip(weights, x)), noise
         mean = weights[0] * x[0] if k == 1 else sum(w * a * b for w, a, b in zip(weights, x, x[1:]))

@@ -20,7 +20,6 @@ from ikl.core.errors import IKLError
 from ikl.core.model import Model
 
 ROWS = 60_000  # more rows than this are thinned
-EDGE = 0.002  # nats that a search asks of an edge however many rows there are, since misfit can buy less
 SKETCHED = 64  # families in one batch of sketches
 
 Job = tuple[Family, Fit | int]  # a shared mechanism, or one environment's own conditional
@@ -90,7 +89,7 @@ class Nonlinear(SampleBackend):
                 size = self.rows.effective @ self._weights(job)
             else:
                 losses, size = np.array([-density.mean(dtype=float)]), self.rows.effective[job[1]]
-            self._summaries[job] = Summary(losses, fit.freedom / (2 * max(size, 1)) + 0.1 * fit.misfit)
+            self._summaries[job] = Summary(losses, fit.freedom / (2 * max(size, 1)) + 0.05 * fit.misfit**0.5)
         return [self._summaries[job] for job in jobs]
 
     def entropies(self, families: Sequence[Family], where: np.ndarray) -> np.ndarray:
@@ -145,12 +144,25 @@ class Nonlinear(SampleBackend):
         )
 
     def penalties(self, families: Sequence[Family]) -> np.ndarray:
-        return super().penalties(families) + EDGE * np.array([len(parents) for _, parents in families])
+        """Held-out losses pay for their parameters already, so this is small. A sketch is charged more."""
+        return self._charge(families, 3, 0.0003)
+
+    def _charge(self, families: Sequence[Family], per_parameter: float, per_edge: float) -> np.ndarray:
+        """The charge per edge does not shrink with the rows, since a misfit that buys an edge does not."""
+        noise = np.sqrt(self.noise_weights() / 2)[[node for node, _ in families]]
+        edges = np.array([len(parents) for _, parents in families])
+        return per_parameter * self.sizes(families) * noise + per_edge * edges
 
     def difference_floors(self, families: Sequence[Family], others: Sequence[Family]) -> np.ndarray:
-        """Sampling error, and the two fits' own errors: the cost of their parameters and their misfit."""
+        """Sampling error, the two fits' likely excess losses, and a share of their difference.
+
+        That share stands for the part of a dependence that a fit misses, which no residual reveals. Its
+        size, and the weight of a misfit in the excess, were set on simulations with a known IKL.
+        """
         differ = np.array([a != b for a, b in zip(families, others)], bool)
-        errors = self._excesses(families) ** 2 + self._excesses(others) ** 2
+        gaps = self.losses(families, "pooled") - self.losses(others, "pooled")
+        missed = 0.8 * self.rows.effective.sum() ** -0.4 * gaps
+        errors = self._excesses(families) ** 2 + self._excesses(others) ** 2 + missed**2
         return super().difference_floors(families, others) + differ * errors
 
     def _excesses(self, families: Sequence[Family]) -> np.ndarray:
@@ -170,7 +182,7 @@ class Nonlinear(SampleBackend):
         batches = [new[start : start + SKETCHED] for start in range(0, len(new), SKETCHED)]
         for batch, losses in zip(batches, _run(_sketch, self._sketch, batches, "Searching"), strict=True):
             self._sketches.update(zip(batch, losses))
-        return np.array([self._sketches[family] for family in families])
+        return np.array([self._sketches[family] for family in families]) + self._charge(families, 3, 0.0015)
 
     def associations(self) -> np.ndarray:
         return self._sketch.associations()

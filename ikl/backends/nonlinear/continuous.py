@@ -87,7 +87,9 @@ def _misfit(design: Design, base: Smoother, fit: Located) -> Misfit | None:
     slopes = inverse @ sums
     freedom = SHAPES * (len(at) - ridge @ inverse.diagonal())
     excess = (slopes * sums)[:, :SHAPES].sum() - freedom
-    if excess < max(4 * np.sqrt(2 * freedom), 0.006 * design.size):
+    # This regression is additive, so it would miss a shape that changes along with a curved interaction.
+    curved = len(lines) <= MIXED and any(name[0] == "surface" for name in fit.mean.penalties)
+    if excess < max(4 * np.sqrt(2 * freedom), 0.006 * design.size) and not curved:
         return None
     sizes = np.array([len(part) for part in own])
     parts = np.split(np.arange(len(at)), np.cumsum(sizes)[:-1])
@@ -97,4 +99,6 @@ def _misfit(design: Design, base: Smoother, fit: Located) -> Misfit | None:
     interacting = [j for name in fit.mean.penalties if name[0] in ("product", "surface") for j in name[1:]]
     evidence[interacting] = np.maximum(evidence[interacting], 4)
     needed = np.argsort(-evidence)[: max(np.count_nonzero(evidence >= 4), 1)]
-    return Misfit(excess / (2 * design.size), needed, needed[np.argsort(-wald[needed, :SHAPES].sum(1))])
+    return Misfit(
+        max(excess, 0) / (2 * design.size), needed, needed[np.argsort(-wald[needed, :SHAPES].sum(1))]
+    )

@@ -11,6 +11,7 @@ from ikl.backends.nonlinear.smoother import Smooth, Smoother
 from ikl.backends.nonlinear.table import FOLDS, Table
 
 FEWEST = 12  # rows below which parents are ignored
+ROUGH = 10  # spline functions in the first step past the smooth ones
 PRODUCTS = 15  # products of two parents that one round tries
 SURFACES = 4  # likewise for smooth interactions, and for products of three parents
 SCREENED = 16  # parents whose interactions are searched
@@ -79,8 +80,9 @@ class Design:
     def _make(self, name: tuple) -> np.ndarray:
         if name not in self._made:
             kind, *parents = name
-            if kind == "rough":
-                self._made[name] = self._cut(self.bases[parents[0]].rough)
+            if kind.startswith("rough"):
+                rough = self.bases[parents[0]].rough
+                self._made[name] = self._cut(rough[:ROUGH] if kind == "rough" else rough[ROUGH:])
             elif kind == "product":
                 self._made[name] = self._plain[parents].prod(0)[None]
             else:
@@ -131,7 +133,10 @@ class Design:
         pull = smoother.weights * (target - smooth.fitted)
         pull = (pull / (np.sqrt(pull @ pull) or 1.0)).astype(np.float32)
         wanted: list[tuple] = [
-            ("rough", j) for j in range(len(self.bases)) if smooth.freedom.get(("smooth", j), 0) > 4.5
+            (finer, j)
+            for j in range(len(self.bases))
+            for coarser, finer, most in (("smooth", "rough", 4.5), ("rough", "roughest", 5.5))
+            if smooth.freedom.get((coarser, j), 0) > most
         ]
         if len(self.bases) < 2:
             return wanted

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-SPARSITY = 3.0  # a lone feature stays if its squared z-score passes 1 + SPARSITY
+SPARSITY = 4.0  # a lone feature stays if its squared z-score passes 1 + SPARSITY
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Smoother:
 
     def __init__(self, weights: np.ndarray, bounds: np.ndarray, size: float) -> None:
         """`bounds` delimit the folds, and `size` is the number of independent rows that the weights are worth."""
-        self.weights, self.size = weights, size
+        self.weights, self._roots, self.size = weights, np.sqrt(weights), size
         self.folds = [slice(*pair) for pair in pairwise(bounds)]
         self.blocks: dict[Hashable, np.ndarray] = {}  # positions of each block's features; 0 is the intercept
         self._chunks, self._scales = [np.ones((1, len(weights)))], np.ones(1)
@@ -41,11 +41,13 @@ class Smoother:
         total, old = self.gram[0, 0], len(self.gram)
         means = x @ self.weights / total
         x -= means[:, None]
-        self._chunks.append(x)
         cross = np.empty((len(self.folds), len(x), old + len(x)))
         for k, fold in enumerate(self.folds):
-            weighted = x[:, fold] * self.weights[fold]
-            cross[k] = np.hstack([weighted @ chunk[:, fold].T for chunk in self._chunks])
+            weighted = x[:, fold] * self._roots[fold]
+            cross[k, :, old:] = weighted @ weighted.T  # numpy does half the work for a symmetric product
+            weighted *= self._roots[fold]
+            cross[k, :, :old] = np.hstack([weighted @ chunk[:, fold].T for chunk in self._chunks])
+        self._chunks.append(x)
         variance = np.einsum("kii->i", cross[:, :, old:]) / total
         sizes = [len(block) for block in blocks.values()]
         starts = np.cumsum([0, *sizes])

@@ -1,0 +1,285 @@
+"""The nonlinear estimator against known densities, and on awkward data."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import ikl
+from ikl.backends.nonlinear import backend as module
+from ikl.backends.nonlinear.backend import Nonlinear
+from ikl.backends.nonlinear.noise import Noise, blend
+from ikl.backends.nonlinear.smoother import Smoother
+from ikl.backends.rows import Rows
+from tests.benchmarks.nonlinear_worlds import KINDS, world
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+N = 3000
+
+
+def backend(tables, targets=None, **settings):
+    tables = {name: pd.DataFrame(table) for name, table in tables.items()}
+    envs = ikl.Environments(tables, {name: [] for name in tables} | (targets or {}), **settings)
+    return Nonlinear(Rows(envs, envs.categorical), 0)
+
+
+def loss(y, *parents, **settings):
+    """The held-out loss of y given the parents, in one environment."""
+    made = backend({"obs": {"a": y} | {f"p{i:02}": x for i, x in enumerate(parents)}}, **settings)
+    return made.losses([(0, tuple(range(1, len(parents) + 1)))], "pooled")[0]
+
+
+def test_held_out_predictions_equal_refits():
+    rng = np.random.default_rng(0)
+    x, weights, bounds = rng.normal(3, 2, (3, 60)), rng.random(60), np.array([0, 25, 25, 40, 60])
+    y = x[0] - x[1] + x[2] + rng.normal(size=60)
+    smoother = Smoother(weights, bounds, 60)
+    smoother.add({"a": x[:1]})
+    smoother.add({"b": x[1:]}, each=True)
+    fit = smoother.fit(y, "ab")
+    variances = np.cov(x, aweights=weights, ddof=0).diagonal()
+    ridge = np.diag([0, *variances * [fit.penalties[name] for name in "abb"]])
+    design = np.vstack([np.ones(60), x])
+    for start, stop in zip(bounds, bounds[1:]):
+        others = weights * ((np.arange(60) < start) | (np.arange(60) >= stop))
+        slopes = np.linalg.solve(design * others @ design.T + ridge, design * others @ y)
+        np.testing.assert_allclose(fit.held_out[start:stop], (slopes @ design)[start:stop], atol=1e-6)
+
+
+def test_noise_density_integrates_to_one():
+    # The grid is one fold with no weight, so it is scored by the density of the other.
+    grid = np.sinh(np.linspace(-14, 14, 200_001))
+    sample = np.random.default_rng(0).exponential(size=500)
+    weights = np.r_[np.ones(500), np.zeros(len(grid))]
+    noise = Noise(np.r_[sample, grid], weights, np.array([0, 250, 500, len(weights)]))
+    assert np.trapezoid(np.exp(noise.log_density[500:]), grid) == pytest.approx(1, abs=1e-3)
+
+
+def test_blend_finds_the_mixture():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=4000) + 3 * (rng.random(4000) < 0.2)
+    parts = [stats.norm.logpdf(x, mean) for mean in (9, 0, 3)]
+    exact = np.logaddexp(np.log(0.8) + parts[1], np.log(0.2) + parts[2])
+    assert blend(parts, np.ones(4000)).mean() == pytest.approx(exact.mean(), abs=1e-3)
+
+
+MECHANISMS = {
+    "sine": lambda a, b, c: stats.norm(np.sin(3 * a) + b * b, 0.3),
+    "product": lambda a, b, c: stats.norm(a * b, 0.5),
+    "triple": lambda a, b, c: stats.norm(a * b * c, 0.5),
+    "index": lambda a, b, c: stats.norm(3 * np.tanh(a + b - c), 0.5),
+    "spread": lambda a, b, c: stats.norm(a, np.exp(b)),
+    "lognormal": lambda a, b, c: stats.lognorm(0.7, scale=np.exp(a - b)),
+    "uniform": lambda a, b, c: stats.uniform(np.abs(a), 2),
+    "cauchy": lambda a, b, c: stats.cauchy(2 * np.tanh(a), 0.5),
+    "precise": lambda a, b, c: stats.norm(1e9 + a - b, 1e-3),
+    "poisson": lambda a, b, c: stats.poisson(np.exp(1 + np.sin(2 * a) + b / 2)),
+    "rare counts": lambda a, b, c: stats.poisson(np.exp(a - 1)),
+    "binary": lambda a, b, c: stats.bernoulli(stats.logistic.cdf(3 * a * b)),
+}
+
+
+@pytest.mark.parametrize("name", MECHANISMS)
+def test_loss_is_near_the_true_one_and_not_below(name):
+    rng = np.random.default_rng(1)
+    parents = rng.normal(size=(3, N))
+    law = MECHANISMS[name](*parents)
+    y = law.rvs(random_state=rng)
+    exact = -(law.logpmf(y) if hasattr(law.dist, "pmf") else law.logpdf(y)).mean()
+    assert -0.005 < loss(y, *parents, categorical=name == "binary" and ["a"]) - exact < 0.07
+
+
+@pytest.mark.parametrize("curve", [np.square, np.tanh, lambda x: np.sin(3 * x)])
+def test_a_reversed_edge_costs_nothing_in_one_environment(curve):
+    x, noise = np.random.default_rng(2).normal(size=(2, N))
+    y = 2 * curve(x) + 0.4 * noise
+    assert loss(y) + loss(x, y) == pytest.approx(loss(x) + loss(y, x), abs=0.02)
+
+
+def test_needless_parents_gain_little():
+    # Terms are chosen on all rows, which flatters eight such parents by under two nats in all.
+    rng = np.random.default_rng(3)
+    gains = [loss(x[0]) - loss(*x) for x in rng.normal(size=(20, 9, 150))]
+    assert abs(150 * np.mean(gains)) < 2
+
+
+def test_zero_inflation_has_no_spike():
+    rng = np.random.default_rng(4)
+    x = rng.normal(size=N)
+    chance, law = stats.logistic.cdf(2 * x), stats.lognorm(0.5, scale=np.exp(x / 2))
+    on, level = rng.random(N) < chance, law.rvs(random_state=rng)
+    exact = -np.where(on, np.log(chance) + law.logpdf(level), np.log1p(-chance)).mean()
+    assert loss(on * level, x) == pytest.approx(exact, abs=0.02)
+
+
+def test_rounding_changes_little():
+    x, noise = np.random.default_rng(5).normal(size=(2, N))
+    assert loss((x * x + noise).round(1), x) == pytest.approx(loss(x * x + noise, x), abs=0.01)
+
+
+def test_categories_as_parents_and_children():
+    rng = np.random.default_rng(6)
+    x, state = rng.normal(size=N), rng.integers(3, size=N)
+    law = stats.norm(np.array([1, -1, 0])[state] * x + (state == 2), 0.5 + state / 2)
+    y, labels = law.rvs(random_state=rng), np.array(["low", "mid", "high"])[state]
+    assert loss(y, x, labels) == pytest.approx(-law.logpdf(y).mean(), abs=0.02)
+    chances = np.array([np.exp(x), np.exp(-x), np.exp(1 - x * x)])
+    chances /= chances.sum(0)
+    state = (rng.random(N) > chances.cumsum(0)).sum(0)
+    exact = -np.log(chances[state, np.arange(N)]).mean()
+    assert loss(np.array(["low", "mid", "high"])[state], x) == pytest.approx(exact, abs=0.02)
+
+
+def test_covariates_are_parents_of_every_family():
+    depth, noise = np.random.default_rng(7).normal(size=(2, N))
+    made = backend({"obs": {"a": depth**2 + noise, "depth": depth}}, covariates=["depth"])
+    assert made.losses([(0, ())], "pooled")[0] == pytest.approx(-stats.norm.logpdf(noise).mean(), abs=0.02)
+
+
+def test_groups_stay_within_folds():
+    # Each row has four near copies, which would predict it if they were in other folds.
+    rng = np.random.default_rng(8)
+    table = pd.DataFrame(rng.normal(size=(2, 60)).repeat(5, 1).T + rng.normal(0, 0.01, (300, 2)))
+    made = backend(
+        {"one": table.assign(cell=np.arange(300) // 5), "two": table.assign(cell=99)}, groups="cell"
+    )
+    folds = [made._table.fold[places] for places in made._table.places]
+    assert not np.ptp(folds[0].reshape(60, 5), axis=1).any() and np.ptp(folds[0]) and np.ptp(folds[1])
+    assert made.entropies([(0, (1,))], np.array([[True, False]]))[0, 0] > 1.2
+
+
+def test_constants():
+    rng = np.random.default_rng(9)
+    tables = {e: {"a": rng.normal(size=300), "b": rng.normal(size=300)} for e in ("do", "obs", "off")}
+    tables["do"]["a"], tables["off"]["b"] = np.full(300, 1.5), np.zeros(300)
+    made, families = backend(tables, {"do": ["a"]}), [(0, (1,)), (1, (0,))]
+    entropies = made.entropies(families, np.ones((2, 3), bool))
+    assert entropies[0, 0] == 0 and entropies[1, 2] == pytest.approx(0, abs=0.01)
+    assert made.cross_entropies([(1, ())], "pooled")[0, 2] == pytest.approx(np.log(3), abs=0.1)
+    assert (made.changes(families)[[0, 1], [0, 2]] < 1e-6).all()
+
+
+def test_do_on_the_child_orients_an_edge():
+    truth = ikl.GaussianModel({"X": ikl.Linear(), "Y": ikl.Linear({"X": 1.0})})
+    envs = ikl.Environments.from_model(truth, {"obs": [], "do": [ikl.do("Y", 2.0)]}).sample(2000)
+    board = ikl.compare(envs, {"right": [("X", "Y")], "wrong": [("Y", "X")]}, estimator="nonlinear").table
+    assert board.index[0] == "right" and board.loc["wrong", "p_value"] < 0.01
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_awkward_tables_give_finite_answers(seed):
+    rng = np.random.default_rng(seed)
+
+    def table(n):
+        x = rng.normal(size=n)
+        return {
+            "plain": x,
+            "copy": 2 * x,
+            "constant": np.full(n, 0.5),
+            "tails": np.exp(8 * rng.normal(size=n)),
+            "huge": 1e30 * (x + rng.normal(size=n)),
+            "small": 1e-30 * rng.normal(size=n),
+            "sparse": (rng.random(n) < 0.03) * rng.random(n),
+            "counts": rng.poisson(np.exp(x)) * 0.5,
+            "label": rng.choice(list("abcdefghijklmnopqrstuvwxyz"), n),
+            "sign": x > 0,
+            "outlier": np.r_[1e8, rng.normal(size=n - 1)],
+        }
+
+    sizes = rng.choice([2, 3, 7, 15, 60, 400], rng.integers(1, 4))
+    targets = {e: [str(rng.choice(list(table(2))))] for e in range(1, len(sizes))}
+    made = backend(dict(enumerate(map(table, sizes))), targets)
+    families = [(i, tuple(sorted(np.delete(np.arange(11), i)[rng.random(10) < 0.25]))) for i in range(11)]
+    everywhere = np.ones((11, len(sizes)), bool)
+    for values in (
+        made.losses(families, "observational"),
+        made.entropies(families, everywhere),
+        made.sketch(families),
+        made.associations(),
+        made.difference_floors(families, [(i, ()) for i in range(11)]),
+    ):
+        assert np.isfinite(values).all()
+    p_values = made.changes(families)
+    assert (np.isnan(p_values) | (p_values >= 0) & (p_values <= 1)).all()
+
+
+def test_log_densities_average_to_the_losses():
+    made = Nonlinear(Rows(world("products", 0, nodes=3, targets=2).environments(300, 0), ()), 0)
+    families, own = [(0, ()), (2, (0, 1)), (2, (0, 1))], np.array([[1, 0, 0], [0, 1, 1], [0, 0, 0]], bool)
+    expected = np.where(own, made.entropies(families, own), made.cross_entropies(families, "pooled"))
+    for env, chunk in made.log_densities(families, "pooled", own):
+        np.testing.assert_allclose(-chunk.mean(1), expected[:, env], atol=1e-6)
+
+
+def test_order_of_columns_and_environments_is_nothing():
+    envs = world("additive", 1, nodes=3, targets=2).environments(300, 0)
+    turned = envs.derived({name: envs[name].iloc[:, ::-1] for name in envs.names[::-1]})
+    first, second = (Nonlinear(Rows(e, ()), 0) for e in (envs, turned))
+    families = [(0, (1, 2)), (1, (0,))]
+    assert (first.losses(families, "pooled") == second.losses(families, "pooled")).all()
+    assert (first.sketch(families) == second.sketch(families)).all()
+
+
+def test_a_worker_copy_and_a_small_cache_give_the_same_fits(monkeypatch):
+    rows = Rows(world("relu", 0, nodes=3, targets=2).environments(200, 0), ())
+    families, everywhere = [(0, (1,)), (1, (0, 2)), (2, ())], np.ones((3, 3), bool)
+    expected = Nonlinear(rows, 0).entropies(families, everywhere)
+    monkeypatch.setattr(
+        module, "spread", lambda f, s, items: (f(pickle.loads(pickle.dumps(s)), i) for i in items)
+    )
+    made = Nonlinear(rows, 0)
+    made._fits.size = 1
+    assert (made.entropies(families, everywhere) == expected).all()
+
+
+def test_many_rows_are_thinned_with_a_note(monkeypatch):
+    monkeypatch.setattr(module, "ROWS", 600)
+    made = Nonlinear(Rows(world("relu", 0, nodes=3, targets=2).environments(500, 0), ()), 0)
+    assert made.rows.sizes.tolist() == [200] * 3 and "600 of the 1,500 rows" in made.notes[0]
+
+
+def test_changes_are_found_and_shifted_parents_are_none():
+    p_values = []
+    for seed in range(30):
+        rng, tables = np.random.default_rng(seed), {}
+        for name, centre, level, spread in [
+            ("a", 0, 0, 1),
+            ("b", 2, 0, 1),
+            ("c", 0, 0.7, 1),
+            ("d", 0, 0, 1.8),
+        ]:
+            x = rng.normal(centre, size=300)
+            tables[name] = {"x": x, "y": np.sin(2 * x) + level + spread * rng.normal(size=300)}
+        p_values.append(backend(tables, {"b": ["x"], "c": ["y"], "d": ["x"]}).changes([(1, (0,))])[0])
+    p_values = np.array(p_values)
+    assert np.isnan(p_values[:, 0]).all() and (p_values[:, 2:] < 0.001).all()
+    assert (p_values[:, 1] < 0.05).sum() <= 4
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_default_scores_match_monte_carlo(kind):
+    made = world(kind, 1, nodes=4, targets=2)
+    envs, edits = made.environments(2000, 0, ikl.Environments), dict(made.neighbours())
+    truth = ikl.score(envs, made.graph())
+    assert truth.estimator == "nonlinear" and abs(truth.value) < 0.02 and truth.p_value > 0.05
+    assert abs(ikl.score(envs, made.graph(edits["zero"])).value) < 0.03
+    for edit, share in [("deletion", 0.1), ("reversal", 0.2)]:
+        found = ikl.score(envs, made.graph(edits[edit]))
+        assert (
+            found.value == pytest.approx(made.ikl(edits[edit]), rel=share, abs=0.02) and found.p_value < 0.01
+        )
+
+
+def test_projection_points_to_the_gaussian_estimator():
+    with pytest.raises(ikl.IKLError, match='estimator="gaussian"'):
+        backend({"obs": {"a": [0.1, 0.2]}}).project([(0, ())], np.ones((1, 1)))
+
+
+def test_sachs_findings_name_untargeted_changes(data):
+    folder = data / "sachs"
+    envs = ikl.read_environments(folder / "log_levels.csv", env="condition", targets=folder / "targets.csv")
+    score = ikl.score(envs, ikl.read_graph(folder / "graphs/bnlearn.csv"))
+    assert score.estimator == "nonlinear" and 0 < score.value < score.empty and not score.chance
+    assert any("mechanism of Erk changes in u0126" in text for text in score.findings)

@@ -1,0 +1,78 @@
+"""When `auto` leaves the Gaussian estimator."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ikl
+from ikl.backends.nonlinear import check
+from ikl.backends.rows import Rows
+from tests.benchmarks.nonlinear_worlds import KINDS, linear_gaussian, world
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+def misfit(table, **settings):
+    envs = ikl.Environments({"obs": pd.DataFrame(table)}, {"obs": []}, **settings)
+    return check.misfit(Rows(envs, envs.categorical))
+
+
+def test_linear_gaussian_data_stay():
+    assert sum(check.misfit(Rows(linear_gaussian(seed), ())) is not None for seed in range(100)) <= 2
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_nonlinear_worlds_leave(kind):
+    assert all(check.misfit(Rows(world(kind, seed).environments(2000, seed), ())) for seed in range(10))
+
+
+def test_ten_parents_and_little_overlap_leave():
+    rows = Rows(world("additive", 0, nodes=30, targets=9, most=10, shift=8).environments(5000, 0), ())
+    assert check.misfit(rows) and check.too_large(rows, 10 * 30) is None
+
+
+def test_the_reason_names_the_variable():
+    x, noise, other = np.random.default_rng(0).normal(size=(3, 2000))
+    assert "'y' depends nonlinearly" in misfit({"x": x, "y": x * x + noise, "z": other})
+    assert "spread of 'y'" in misfit({"x": x, "y": np.exp(x / 2) * noise, "z": other})
+    assert "'y' takes one value" in misfit({"x": x, "y": np.maximum(noise, 0)})
+
+
+def test_a_significant_but_small_misfit_stays():
+    x, noise = np.random.default_rng(1).normal(size=(2, 20_000))
+    assert misfit({"x": x, "y": 0.06 * x * x + noise}) is None
+
+
+def test_covariates_are_conditioned_on():
+    rng = np.random.default_rng(2)
+    batch, depth, noise = rng.integers(3, size=2000), rng.lognormal(size=2000), rng.normal(size=(2, 2000))
+    x = 5 * (batch == 1) + depth + noise[0]
+    table = {"x": x, "y": x - 9 * (batch == 2) + noise[1], "batch": batch, "depth": depth}
+    assert misfit(table, covariates=["batch", "depth"]) is None
+    assert misfit(table | {"y": np.sqrt(depth) * 4 + noise[1]}, covariates=["batch", "depth"])
+
+
+def test_batch_effects_stay():
+    for seed in range(20):
+        rng, groups = np.random.default_rng(seed), np.arange(1200) // 100
+        x = (rng.normal(size=(4, 1200)) + rng.normal(size=(4, 12))[:, groups]).cumsum(0)
+        assert misfit(dict(enumerate(x)) | {"batch": groups}, groups="batch") is None
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (25, 200), (40, 1), (500, 300)])
+def test_odd_shapes_stay(shape):
+    assert misfit(np.random.default_rng(3).normal(size=shape)) is None
+
+
+def test_constants_and_copies_stay():
+    x, y = np.random.default_rng(4).normal(size=(2, 1000))
+    assert misfit({"x": x, "y": y, "sum": x + y, "copy": x, "constant": 0.1}) is None
+
+
+def test_past_the_stated_size_the_score_says_so(monkeypatch):
+    made = world("additive", 0)
+    envs = made.environments(500, 0, ikl.Environments)
+    assert "families" in check.too_large(Rows(envs, ()), 10**6)
+    monkeypatch.setattr(check, "VARIABLES", 4)
+    score = ikl.score(envs, made.graph())
+    assert score.estimator == "gaussian" and "linear approximation" in score.method
