@@ -22,8 +22,10 @@ def coded(tables: Sequence[Table], columns: Iterable[Name]) -> set[Name]:
     """The numeric columns that are taken as category codes.
 
     Those hold only whole numbers: at most `MAX_CODES` distinct ones, each used twice on average.
+    A constant among measurements is one of them.
     """
     left = dict.fromkeys(columns)
+    numeric = len(left)
     for table in tables:
         if not left:
             break
@@ -34,11 +36,12 @@ def coded(tables: Sequence[Table], columns: Iterable[Name]) -> set[Name]:
             if fraction:
                 del left[column]
     most = min(MAX_CODES, sum(map(len, tables)) // 2)
-    narrow = {column for column in left if _span(tables, column) < most}
-    seen = distinct(tables, [column for column in left if column not in narrow], most)
-    return narrow | {
-        c for c, values in seen.items() if len(values) <= most and all(v % 1 == 0 for v in values)
+    sizes = {column: span + 1 for column in left if (span := _span(tables, column)) < most}
+    seen = distinct(tables, [column for column in left if column not in sizes], most)
+    sizes |= {
+        c: len(found) for c, found in seen.items() if len(found) <= most and all(v % 1 == 0 for v in found)
     }
+    return {column for column, size in sizes.items() if size > 1 or len(sizes) == numeric}
 
 
 def _span(tables: Sequence[Table], column: Name) -> float:

@@ -171,7 +171,7 @@ class Environments(Result):
         """`n` rows per environment, drawn from a model or, without replacement, from a table."""
         drawn: dict[Name, pd.DataFrame] = {}
         tables: dict[Name, streams.Table] = {}
-        positions = []
+        positions: list[np.ndarray] = []
         for name, source in self._sources.items():
             size = n.get(name) if isinstance(n, Mapping) else n
             if not isinstance(size, Integral) or size < 2:

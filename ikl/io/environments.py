@@ -71,7 +71,7 @@ class Environments(environments.Environments):
         >>> dict(ikl.Environments.from_frame(frame, env="label").targets)
         {'ctrl': (), 'X': ('X',)}
         """
-        if isinstance(frame, pd.DataFrame | np.ndarray) and _labels_rows(env, len(frame)):
+        if isinstance(frame, pd.DataFrame | np.ndarray) and _labels_rows(env, frame):
             frame, env = pd.DataFrame(frame).assign(**{"(labels)": np.asarray(env)}), "(labels)"
         settings = _options(env, **options)
         files = [Path(p) for p in (targets, options.get("rename")) if isinstance(p, str | PathLike)]
@@ -163,8 +163,11 @@ def _options(env: Any, **given: Any) -> Options:
     return Options(env=as_names(env), **given)
 
 
-def _labels_rows(env: Any, rows: int) -> bool:
-    return isinstance(env, pd.Series | pd.Categorical | np.ndarray) and len(env) == rows
+def _labels_rows(env: Any, frame: Any) -> bool:
+    """Whether `env` holds each row's label, and not the names of columns."""
+    if isinstance(env, list):
+        return len(env) == len(frame) > frame.shape[-1]
+    return isinstance(env, pd.Series | pd.Categorical | np.ndarray) and len(env) == len(frame)
 
 
 def _converted(name: Name, data: Any, options: Options) -> Any:

@@ -42,16 +42,17 @@ class Annotated(Source):
     def __init__(self, data: Any, options: Options) -> None:
         self.data = data
         if isinstance(data, Path):
-            obs, var, layers = _annotations(data)
+            obs, names, var, layers = _annotations(data, options)
         else:
-            obs, var, layers, self.lazy = data.obs, data.var, list(data.layers), data.isbacked
+            obs, names, var, layers = data.obs, list(data.obs), data.var, list(data.layers)
+            self.lazy = data.isbacked
         where = "the layers" if layers else "the data, which have no layers"
         self.layer = None if options.layer is None else Names(layers, where).find(options.layer, "Layer")
         self.measured, self.notes = _genes(var, options.gene_names)
-        known = Names([*obs.columns, *self.measured], f"obs, which has {listing(obs.columns)}")
-        named = [*options.env, *options.covariates, *options.group]
-        asked = {known.find(options.original(name, known), "Column") for name in named}
-        self.obs = obs[[c for c in obs.columns if c in asked or options.labels(c)]].reset_index(drop=True)
+        known = Names([*names, *self.measured], f"obs, which has {listing(names)}")
+        for name in (*options.env, *options.covariates, *options.group):
+            known.find(options.original(name, known), "Column")
+        self.obs = obs[list(filter(options.asks, names))].reset_index(drop=True)
         self.columns, self.rows = [*self.measured, *self.obs.columns], len(obs)
 
     @contextmanager
@@ -89,13 +90,21 @@ class Annotated(Source):
                 yield _table(values(start, stop), obs.iloc[start:stop], genes)
 
 
-def _annotations(path: Path) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+def _annotations(path: Path, options: Options) -> tuple[pd.DataFrame, list[Name], pd.DataFrame, list[str]]:
+    """The columns of `obs` that are asked for, the names of all its columns, `var` and the layers."""
     import h5py
     from anndata.io import read_elem
 
     with reading(path, KeyError), h5py.File(path) as file:
-        obs, var = (pd.DataFrame(read_elem(file[part])) for part in ("obs", "var"))
-        return obs, var, list(file.get("layers", ()))
+        stored = file["obs"]
+        if stored.attrs.get("encoding-version") == "0.2.0":  # the cells' names would outweigh a chunk
+            names, index = list(stored.attrs["column-order"]), stored[stored.attrs["_index"]]
+            cells = pd.RangeIndex(len(index["values"] if isinstance(index, h5py.Group) else index))
+            obs = pd.DataFrame({name: read_elem(stored[name]) for name in filter(options.asks, names)}, cells)
+        else:
+            obs = pd.DataFrame(read_elem(stored))
+            names = list(obs)
+        return obs, names, pd.DataFrame(read_elem(file["var"])), list(file.get("layers", ()))
 
 
 def _genes(var: pd.DataFrame, column: Name | None) -> tuple[list[Name], list[str]]:

@@ -81,12 +81,14 @@ def sheet(rows: list[list[Any]], asked: Asked, path: Path) -> Frame:
     at, names = header(first, asked, path)
     cells = pd.DataFrame([[None if cell == "" else cell for cell in row] for row in rows[at + 1 :]])
     source = Frame(_named(cells, names, path))
-    source.notes = _skipped(path, first[:at])
+    source.notes, source.blanks = _skipped(path, first[:at]), True
     return source
 
 
 class Delimited(Source):
     """A text file. Its first rows give the layout, and pandas' C parser reads the rest."""
+
+    blanks = True
 
     def __init__(self, path: Path, asked: Asked) -> None:
         self.path = path

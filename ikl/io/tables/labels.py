@@ -95,9 +95,21 @@ class Labeller:
         self.targets: dict[Name, Targets] = {}
         self.notes: list[str] = []
 
-    def assign(self, counts: Counter[Label], targets: Mapping[Name, Targets] | str | None) -> None:
-        """`targets` is a mapping, "positions" where a label is its target's column number, or None."""
-        names = self._names(counts, targets)
+    def assign(
+        self, counts: Counter[Label], targets: Mapping[Name, Targets] | str | None, blanks: bool
+    ) -> None:
+        """`targets` is a mapping, "positions" where a label is its target's column number, or None.
+
+        With `blanks`, a missing label may be empty text, which only the user can say.
+        """
+        if not counts:
+            raise IKLError("The data are empty: there are no rows.")
+        told = "" in (self.options.control or ()) or (isinstance(targets, Mapping) and "" in targets)
+        usual = self.options.control is None and [key(column) for column in self.env] == ["guide_ids"]
+        names = self._names(counts, empty_is_label=told or usual)
+        if told and blanks and (None,) in counts:
+            names[None,] = ""
+        self._check_unlabelled(sum(rows for label, rows in counts.items() if label not in names))
         sizes: Counter[Name] = Counter()
         for label, name in names.items():
             sizes[name] += counts[label]
@@ -108,19 +120,19 @@ class Labeller:
         merged = self._merged(found, sizes, set_aside_singles=targets is None)
         self.environment = {label: merged[name] for label, name in names.items() if name in merged}
 
-    def _names(self, counts: Counter[Label], targets: Any) -> dict[Label, Name]:
-        """One name per label. Switches, such as a 0/1 column per reagent, are named by those that are on."""
-        blank = "" in (self.options.control or ()) or (isinstance(targets, Mapping) and "" in targets)
-        blank |= self.options.control is None and [key(column) for column in self.env] == ["guide_ids"]
-        whole = [label for label in counts if None not in label and (blank or "" not in label)]
-        if lost := counts.total() - sum(counts[label] for label in whole):
-            if self.options.missing != "drop":
-                raise IKLError(
-                    f"The label in column {listing(self.env)} is missing in {count(lost, 'row')}. Fill it in, "
-                    'remove any row of units or totals, or pass missing="drop" to leave those rows out. '
-                    'If empty text marks the control, pass control="".'
-                )
-            self.notes.append(f"Left out {count(lost, 'row')} with no label.")
+    def _check_unlabelled(self, rows: int) -> None:
+        if rows and self.options.missing != "drop":
+            raise IKLError(
+                f"The label in column {listing(self.env)} is missing in {count(rows, 'row')}. Fill it in, "
+                'remove any row of units or totals, or pass missing="drop" to leave those rows out. '
+                'If empty text marks the control, pass control="".'
+            )
+        if rows:
+            self.notes.append(f"Left out {count(rows, 'row')} with no label.")
+
+    def _names(self, counts: Counter[Label], empty_is_label: bool) -> dict[Label, Name]:
+        """One name per label. Switches, such as a 0/1 column per reagent, go by those that are on."""
+        whole = [label for label in counts if None not in label and (empty_is_label or "" not in label)]
         self.switches = len(self.env) > 1 and all(key(value) in SWITCH for label in whole for value in label)
         if self.switches:
             on = {label: [c for c, v in zip(self.env, label) if SWITCH[key(v)]] for label in whole}

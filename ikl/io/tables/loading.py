@@ -140,7 +140,7 @@ def labelled(source: Source, options: Options, targets: Any) -> dict[str, Any]:
     loader.study()
     columns = [name for name in loader.original if name not in loader.env + loader.plan.identifiers]
     labeller = Labeller(loader.env, columns, set(loader.kept.values()), options)
-    labeller.assign(loader.count(), loader.targets)
+    labeller.assign(loader.count(), loader.targets, source.blanks)
     loader.notes += labeller.notes
     tables = loader.tables(labeller.environment)
     return _shared(options) | {
@@ -174,8 +174,9 @@ def separate(sources: Mapping[Name, Any], options: Options, targets: Mapping[Nam
         first = first or loader.plan
         if plain and options.plain and not loader.notes and list(loader.kept.values()) == source.columns:
             clean = source.columns
-        for items, more in zip(found.values(), (loader.notes, loader.measured, loader.plan.unscored)):
-            items.extend(more)
+        found["notes"] += loader.notes
+        found["measured"] += loader.measured
+        found["unscored"] += loader.plan.unscored
     return (
         _shared(options) | {"sources": ready, "targets": targets} | {k: as_names(v) for k, v in found.items()}
     )

@@ -119,6 +119,7 @@ class Joined(Source):
         sources = [source for source, _ in parts]
         self.columns, self.rows = list(spelled), sum(source.rows for source in sources)
         self.comma = all(source.comma for source in sources)
+        self.blanks = all(source.blanks for source in sources)
         self.measured = list(dict.fromkeys(column for source in sources for column in source.measured))
         self.notes = [note for source in sources for note in source.notes]
         uses = Counter(column for _, names, _ in self.parts for column in names)

@@ -1,6 +1,6 @@
 """The options that every way of reading data shares."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -45,18 +45,22 @@ class Options:
         """Whether a table of finite numbers passes through as it is."""
         return self.transform is None and self.missing == "error" and not self.stream
 
+    def _keys(self, names: Iterable[Name]) -> set[str]:
+        """What columns with these names may be called before `rename`."""
+        keys = set(map(key, names))
+        return keys | {key(old) for old, new in self.rename.items() if key(new) in keys}
+
     @cached_property
     def _label_keys(self) -> set[str]:
-        keys = {key(name) for name in self.env or USUAL_LABELS}
-        return keys | {key(old) for old, new in self.rename.items() if key(new) in keys}
+        return self._keys(self.env or USUAL_LABELS)
 
     def labels(self, column: Name) -> bool:
         """Whether a column, as the file spells it, may hold the environments' labels."""
         return key(column) in self._label_keys
 
     def asks(self, column: Name) -> bool:
-        """Whether a column holds labels, a covariate or the groups."""
-        return self.labels(column) or column in Names([*self.covariates, *self.group])
+        """Whether it may hold labels, a covariate or the groups."""
+        return self.labels(column) or key(column) in self._keys([*self.covariates, *self.group])
 
     def original(self, name: Name, known: Names) -> Name:
         """What a column was called before `rename`."""

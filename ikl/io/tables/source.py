@@ -22,6 +22,7 @@ class Source(ABC):
     rows = 0  # about how many, if it is not in memory
     lazy = False  # whether to stream it at any size
     comma = False  # whether it writes decimal commas
+    blanks = False  # whether it writes empty text and a missing value alike
     measured: Sequence[Name] = ()  # columns that are known to be measurements
     notes: Sequence[str] = ()
 

@@ -33,6 +33,8 @@ def factorized(name: Name, column: pd.Series) -> tuple[np.ndarray, list[Any]]:
 
 def parsed(cell: str, comma: bool) -> float | None:
     """A number that may have its thousands marked: by points if `comma`, and else by commas."""
+    if cell.endswith("%") and (share := number(cell[:-1])) is not None:
+        return share / 100
     thousands = "." if comma else ","
     cell = re.sub(r"(?<=\d)[ \u00a0\u202f'](?=\d{3}(?!\d))", "", cell)
     return number(cell.replace(thousands, "") if GROUPED[thousands].fullmatch(cell) else cell)

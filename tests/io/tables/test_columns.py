@@ -62,6 +62,11 @@ def test_the_categorical_rule_and_its_override():
     assert read(frame, transform="log1p").categorical == ("on",)
 
 
+def test_a_constant_is_of_the_same_kind_as_the_other_columns():
+    assert read(FRAME.assign(c=1)).categorical == ()
+    assert read(FRAME.assign(x=[0, 0, 1, 1] * 25, y=3)).categorical == ("x", "y")
+
+
 def test_na_is_a_state_among_text_or_when_asked():
     assert "NA" in set(read(FRAME.assign(s=["NA", "None", "a", "b"] * 25))["ctrl"].s)
     codes = FRAME.assign(s=["NA", "1", "2", "3"] * 25)

@@ -35,6 +35,13 @@ def test_a_missing_label_is_not_the_control(label):
     assert targets([label, "A"], missing="drop") == {"A": ("A",)}
 
 
+def test_an_empty_cell_is_the_control_only_if_the_user_says_so(tmp_path):
+    screen(["", "A"], "guide_ids").to_csv(tmp_path / "cells.csv", index=False)
+    with pytest.raises(ikl.IKLError, match='control=""'):
+        ikl.read_environments(tmp_path / "cells.csv")
+    assert dict(ikl.read_environments(tmp_path / "cells.csv", control="").targets) == {"": (), "A": ("A",)}
+
+
 def test_unmeasured_targets_are_set_aside_and_named():
     envs = ikl.Environments.from_frame(screen(["ctrl", "A", "Z", "A+Z", "B"]), "label", columns=["A", "C_1"])
     assert envs.names == ("ctrl", "A")
