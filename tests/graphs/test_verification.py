@@ -97,7 +97,7 @@ def test_names_match_loosely_and_order_is_irrelevant():
     assert one.theorem19 and one.edges.equals(two.edges)
     assert json.loads(json.dumps(one.to_dict()))["edges"][1]["path"] == ["a", "b"]
     assert "suffice" in repr(one) and "confounded" in repr(one)
-    assert "would suffice" in repr(verify(Graph(nodes="ab"), []))
+    assert "would suffice" in verify(Graph(nodes="ab"), []).summary()
 
 
 def test_environments_count_only_where_they_see_the_whole_graph():
