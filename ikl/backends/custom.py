@@ -197,10 +197,8 @@ class CustomModel(Model):
     def renamed(self, names: Mapping[Name, Name]) -> "CustomModel":
         new = copy.copy(self)
         new.graph = self.graph.renamed(names)
-        new._theirs, new._fixed, new._states = (
-            {names.get(node, node): value for node, value in by_node.items()}
-            for by_node in (self._theirs, self._fixed, self._states)
-        )
+        for field in ("_theirs", "_fixed", "_states"):
+            vars(new)[field] = {names.get(node, node): value for node, value in vars(self)[field].items()}
         return new
 
     def summary(self) -> str:

@@ -40,7 +40,8 @@ class MonteCarlo(SampleBackend):
 
     def __init__(self, envs: Environments, estimator: str, seed: int) -> None:
         self._choice, self._seed = estimator, seed
-        self._kinds = {choose.kind(model) for model in envs.sources.values()}
+        models: Any = envs.sources
+        self._kinds = set(map(choose.kind, models.values()))
         self._each = max(min(ROWS, CELLS // len(envs.variables)) // len(envs), LEAST)
         if "custom" in self._kinds or estimator == "nonlinear":
             # True and estimated densities must be of the same rows, so the estimator may not thin them.
@@ -49,8 +50,8 @@ class MonteCarlo(SampleBackend):
         categorical = frozenset(drawn.categorical)
         self.rows = choose.kept(drawn, ("rows", categorical), lambda: Rows(drawn, categorical))
         self.layout = self.rows.layout
-        models: list[Any] = [envs.sources[name] for name in self.layout.environments]
-        self._truths = Truths(models, [drawn.sources[name] for name in self.layout.environments], self.rows)
+        self._tables: list[Any] = [drawn.sources[name] for name in self.layout.environments]
+        self._truths = Truths([models[name] for name in self.layout.environments], self._tables, self.rows)
         self._custom_candidate = False
 
     @cached_property
@@ -105,7 +106,7 @@ class MonteCarlo(SampleBackend):
         values = self._truths.entropies[[node for node, _ in families]]
         unknown = where & ~self._truths.direct(families)
         if (asked := unknown.any(1)).any():
-            values[unknown] = self._estimator.entropies([*compress(families, asked)], unknown[asked])[
+            values[unknown] = self._estimator.entropies(_chosen(families, asked), unknown[asked])[
                 unknown[asked]
             ]
         return values
@@ -113,7 +114,7 @@ class MonteCarlo(SampleBackend):
     def cross_entropies(self, families: Sequence[Family], fit: Fit) -> np.ndarray:
         values = self._truths.crosses[[node for node, _ in families]]
         if (asked := ~self._truths.settled(families, self.layout.weights(fit))).any():
-            values[asked] = self._estimator.cross_entropies([*compress(families, asked)], fit)
+            values[asked] = self._estimator.cross_entropies(_chosen(families, asked), fit)
         return values
 
     def model_cross_entropies(self, model: Model) -> np.ndarray:
@@ -136,7 +137,7 @@ class MonteCarlo(SampleBackend):
         asked, truths = ~known.all(1), self._truths
         estimates = iter([(env, rows[:0]) for env, rows in enumerate(truths.own)])
         if asked.any():
-            estimates = self._estimator.log_densities([*compress(families, asked)], fit, own[asked])
+            estimates = self._estimator.log_densities(_chosen(families, asked), fit, own[asked])
         done, step = np.zeros(own.shape[1], int), max(CHUNK // max(len(families), 1), 1)
         for env, estimate in estimates:
             for start in range(0, estimate.shape[1], step):
@@ -156,7 +157,7 @@ class MonteCarlo(SampleBackend):
         share = (~self._known(families, chosen, targeted) & (targeted | (not given))).mean(1)
         variances, asked = np.zeros((2, len(families))), share > 0
         if asked.any():
-            estimated = [*compress(families, asked)]
+            estimated = _chosen(families, asked)
             nodes, at = np.unique([node for node, _ in estimated], return_inverse=True)
             # A fit to the controls alone carries its noise into every other environment.
             scale = (len(self.rows.sizes) / self.layout.observational.sum()) ** 2 if chosen != "pooled" else 1
@@ -174,7 +175,7 @@ class MonteCarlo(SampleBackend):
         noise, misfit = self._variances(families, fit)
         third = np.zeros(len(families))
         if (asked := noise > 0).any():  # the noise is a scaled χ² with one degree per parameter
-            third[asked] = np.sqrt(8 * noise[asked] ** 3 / self.sizes([*compress(families, asked)]))
+            third[asked] = np.sqrt(8 * noise[asked] ** 3 / self.sizes(_chosen(families, asked)))
         return np.zeros(3), np.column_stack([np.zeros(len(families)), noise + misfit, third])
 
     def difference_floors(self, families: Sequence[Family], others: Sequence[Family]) -> np.ndarray:
@@ -186,11 +187,11 @@ class MonteCarlo(SampleBackend):
         nodes = [node for node, _ in families]
         values = np.where(weights[nodes].any(1, keepdims=True), self._truths.agree[nodes], np.nan)
         if (asked := ~self._known(families, "pooled", np.ones(values.shape, bool)).all(1)).any():
-            values[asked] = self._estimator.changes([*compress(families, asked)])
+            values[asked] = self._estimator.changes(_chosen(families, asked))
         return values
 
     def impossible(self, families: Sequence[Family], fit: Fit | Model, node: int, env: int) -> str:
-        table, name = self._drawn.sources[self.layout.environments[env]], self.layout.variables[node]
+        table, name = self._tables[env], self.layout.variables[node]
         if not isinstance(fit, Model):
             return super().impossible(families, fit, node, env)
         row = int(np.argmin(fit.log_density(table)[name]))
@@ -214,6 +215,10 @@ class MonteCarlo(SampleBackend):
 
     def expect(self, pools: Sequence[Sequence[int]]) -> None:
         self._estimator.expect(pools)
+
+
+def _chosen(families: Sequence[Family], asked: Any) -> list[Family]:
+    return list(compress(families, asked))
 
 
 def _drawn(envs: Environments, each: int, seed: int, custom: bool) -> Environments:

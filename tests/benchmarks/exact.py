@@ -3,12 +3,15 @@
     python -m tests.benchmarks.exact DATA [SEED]
 
 DATA holds networks/NAME.bif.gz. The peer is timed on its marginals alone: each distinct family once per
-environment, from one junction tree where that holds the family, and by the quicker of two ways otherwise.
+environment, from one junction tree where that holds the family, and by a query of its own otherwise. It runs with
+whichever setting is quickest on the first environment: one thread or several, and on small networks one tree for all.
 """
 
+import os
 import sys
 import time
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -60,13 +63,14 @@ def to_agrum(model):
     return network
 
 
-def peer_marginals(network, scopes, together):
+def peer_marginals(network, scopes, together, threads):
     """Each scope's marginal. `together` makes all scopes targets of one tree, which suits small networks."""
     import pyagrum as gum
 
     def posterior(engine, scope):
         return engine.jointPosterior(set(scope)) if len(scope) > 1 else engine.posterior(*scope)
 
+    gum.setNumberOfThreads(threads)
     shared, found = gum.LazyPropagation(network), {}
     if together:
         for scope in scopes:
@@ -87,11 +91,10 @@ def peer(models, graphs, small):
     networks = {name: to_agrum(model) for name, model in models.items()}
     scopes = list({frozenset((v, *above)): None for graph in graphs for v, above in graph.parents.items()})
     first = next(iter(networks.values()))
-    together = small and min(
-        (False, True), key=lambda way: best(lambda: peer_marginals(first, scopes, way), 1)[0]
-    )
+    ways = product((False, True) if small else (False,), (1, min(os.cpu_count(), 8)))
+    way = min(ways, key=lambda way: best(lambda: peer_marginals(first, scopes, *way), 2)[0])
     seconds, found = best(
-        lambda: {name: peer_marginals(network, scopes, together) for name, network in networks.items()},
+        lambda: {name: peer_marginals(network, scopes, *way) for name, network in networks.items()},
         3 if small or len(models) == 1 else 1,
     )
 

@@ -7,6 +7,7 @@ a last one for the environments, of size 1 where they all agree.
 import heapq
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -44,9 +45,9 @@ def afford(cells: int) -> None:
 def contract(a: Factor, b: Factor, keep: Sequence[int]) -> Factor:
     """The product of two factors, summed over the variables that are not kept."""
     labels = {v: i for i, v in enumerate({*a[0], *b[0]})}.__getitem__
-    left, right, out = [*map(labels, a[0]), ...], [*map(labels, b[0]), ...], [*map(labels, keep), ...]
+    operands: Any = a[1], [*map(labels, a[0]), ...], b[1], [*map(labels, b[0]), ...]
     large = a[1].size + b[1].size > LARGE
-    return keep, np.einsum(a[1], left, b[1], right, out, optimize=large)
+    return keep, np.einsum(*operands, [*map(labels, keep), ...], optimize=large)
 
 
 def order(scopes: Sequence[int], keep: int, sizes: Sequence[int]) -> tuple[list[int], int]:

@@ -142,14 +142,14 @@ class ExactCategorical(Backend):
     def _conditional(self, family: Family, weights: np.ndarray) -> np.ndarray:
         return _fitted(self._joint(family), weights[None], self._pooled[[family[0]]], np.zeros(1, int))
 
-    def _rows(self, values: Sequence[np.ndarray]) -> np.ndarray:
+    def _rows(self, values: Sequence[np.ndarray | float]) -> np.ndarray:
         table = np.empty((len(values), len(self._models)))
         for row, value in zip(table, values):
             row[:] = value
         return table
 
     def entropies(self, families: Sequence[Family], where: np.ndarray) -> np.ndarray:
-        wanted = [f for f, used in zip(families, where.any(1)) if used and f not in self._entropies]
+        wanted = [f for f in compress(families, where.sum(1)) if f not in self._entropies]
         self._compute(wanted, "pooled")
         return self._rows([self._entropies.get(family, np.nan) for family in families])
 

@@ -23,7 +23,7 @@ class Sketch:
         found, left = np.zeros(len(families)), np.arange(len(families))
         for rows in ROWS:
             if len(left):
-                asked = [families[at] for at in left]
+                asked = [families[at] for at in left.tolist()]
                 nodes, places = np.unique([node for node, _ in asked], return_inverse=True)
                 losses, filled = self._sample(rows).losses([*asked, *((node, ()) for node in nodes.tolist())])
                 found[left] = losses[len(asked) :][places] - losses[: len(asked)]
