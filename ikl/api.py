@@ -99,9 +99,7 @@ def kl(p: Any, q: Any, estimator: str = "auto", seed: int = 0) -> Score:
         raise IKLError(
             "q must be a model with parameters. For a bare graph use ikl.markov_projection(p, graph)."
         )
-    envs = _alone(p)
-    if not isinstance(envs["p"], Model):
-        envs = envs.derived(envs.sources, categorical=list(model.states))
+    envs = _alone(p, list(model.states))
     return projection.kl(envs, model, Settings("pooled", estimator, seed))
 
 
@@ -290,25 +288,32 @@ def _environments(envs: Any, groups: Name | None = None, covariates: Any = None)
     if groups is None and covariates is None:
         return envs
     roles = {
-        "groups": envs.groups if groups is None else groups,
+        "groups": envs.groups if groups is None else _one_column(groups),
         "covariates": envs.covariates if covariates is None else as_names(covariates),
     }
     return kept(envs, ("roles", *roles.values()), lambda: envs.derived(envs.sources, **roles))
 
 
-def _alone(p: Any) -> core.Environments:
-    return Environments({"p": p}, {"p": []})
+def _one_column(groups: Any) -> Name:
+    if isinstance(groups, list) and len(groups) == 1:
+        return _one_column(groups[0])
+    if not isinstance(groups, Name):
+        raise IKLError("groups must be the name of one column. Put the rows' groups in the table first.")
+    return groups
+
+
+def _alone(p: Any, categorical: list[Name] | None = None) -> core.Environments:
+    """One model or table as an observational environment."""
+    model = as_model(p)
+    if model is not None:
+        return Environments({"p": model}, {"p": []})
+    return Environments({"p": p}, {"p": []}, categorical=categorical)
 
 
 def _parametric(envs: core.Environments, fit: Fit) -> Settings:
     """Settings under which fitted mechanisms make a model."""
-    categories = [name for name in envs.variables if name in envs.categorical]
-    if 0 < len(categories) < len(envs.variables):
-        raise IKLError(
-            f"A fitted model is all linear-Gaussian or all categorical, but only {listing(categories)} "
-            "holds categories. Set categorical= to True or False."
-        )
-    return Settings(fit, "categorical" if categories else "gaussian")
+    every = set(envs.categorical) >= set(envs.variables)
+    return Settings(fit, "categorical" if every else "gaussian")
 
 
 def _candidate(candidate: Any, **reading: Any) -> Candidate:

@@ -27,6 +27,7 @@ class Backend(ABC):
     name: str  # "gaussian", "categorical", ...
     layout: Layout
     notes: tuple[str, ...] = ()  # what the user should know about how this was computed
+    rounding = 1e-11  # an IKL closer to 0 than this is rounding error
     draws = 256  # random families per in-degree that a relabelled baseline can afford
 
     @abstractmethod
@@ -138,9 +139,11 @@ class SampleBackend(Backend):
         return np.maximum(extra, 0) * self.noise_weights()[[node for node, _ in families]]
 
     def penalties(self, families: Sequence[Family]) -> np.ndarray:
-        """What a search adds to a loss or a sketch so that chance does not buy an edge."""
+        """What a search adds to a loss or a sketch so that chance does not buy an edge: the extended BIC."""
+        edges = np.array([len(parents) for _, parents in families])
+        charge = self.sizes(families) * np.log(self.rows.effective.sum())
         spread = np.sqrt(self.noise_weights() / 2)[[node for node, _ in families]]
-        return self.sizes(families) * spread * np.log(self.rows.effective.sum())
+        return (charge + 4 * edges * np.log(len(self.layout.variables))) * spread
 
     @abstractmethod
     def associations(self) -> np.ndarray:

@@ -117,8 +117,8 @@ def _refuse_text(envs: Environments) -> None:
     text = set(envs.derived(envs.sources, categorical=False).categorical) & set(envs.variables)
     if text:
         raise IKLError(
-            f"The Gaussian estimator needs numbers, but {listing(v for v in envs.variables if v in text)} "
-            'holds categories. Use estimator="auto", or leave those columns out.'
+            f"Linear-Gaussian mechanisms need numbers, but {listing(v for v in envs.variables if v in text)} "
+            'holds categories. Leave those columns out or, to score a graph, use estimator="auto".'
         )
 
 

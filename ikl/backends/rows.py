@@ -1,5 +1,6 @@
 """Sampled environments as arrays: passes over all rows, and a bounded subsample."""
 
+import copy
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -191,6 +192,15 @@ class Rows:
         """The blocks at `subsample_positions`."""
         return self.take(self.subsample_positions)
 
+    def widened(self, total: int) -> "Rows":
+        """The same rows with a subsample of about `total`, if that is more."""
+        if self.groups is not None or min(total, self.sizes.sum()) <= sum(map(len, self.subsample_positions)):
+            return self
+        wider = copy.copy(self)
+        vars(wider).pop("subsample", None)
+        wider.subsample_positions = self.positions(total)
+        return wider
+
     def frame(self, block: np.ndarray) -> pd.DataFrame:
         """A block as a table with the user's column names and states."""
         return pd.DataFrame(
@@ -205,7 +215,19 @@ class Rows:
         """How many independent rows each environment is worth, given its groups."""
         if self.groups is None:
             return self.sizes.astype(float)
-        return self.sizes / np.array([_design_effect(*pair) for pair in zip(self.subsample, self.groups)])
+        left = map(self._unexplained, self.subsample)
+        return self.sizes / np.array([_design_effect(*pair) for pair in zip(left, self.groups)])
+
+    def _unexplained(self, block: np.ndarray) -> np.ndarray:
+        """The variables, less what the covariates explain. A batch that is conditioned on links no rows."""
+        count = len(self.layout.variables)
+        given = [np.ones((1, block.shape[1]))] + [
+            values[None] - values.mean() if states is None else values == np.unique(values)[1:, None]
+            for values, states in zip(block[count:], self.states[count:])
+        ]
+        design, values = np.vstack(given).T, block[:count].T - block[:count, 0].astype(float)
+        left = values - design @ np.linalg.lstsq(design, values)[0]
+        return (left / np.maximum(values.std(0), 1e-300)).T
 
 
 def _design_effect(block: np.ndarray, groups: np.ndarray) -> float:

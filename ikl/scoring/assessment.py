@@ -10,6 +10,7 @@ import pandas as pd
 from ikl.backends.layout import Family, Fit
 from ikl.core.graph import Graph
 from ikl.core.model import Model
+from ikl.core.names import listing
 from ikl.graphs.members import BUDGET, Extremes, extremes
 from ikl.scoring.baseline import Baseline, find_baseline
 from ikl.scoring.candidates import Aligned
@@ -24,6 +25,9 @@ from ikl.scoring.uncertainty import Certainty, Uncertainty
 # A candidate is marked when its p-value is below REFUTED and its gain is within CHANCE standard deviations.
 # Both are stricter than 5%, since a mark demotes a graph, and the copies' spread is if anything overstated.
 REFUTED, CHANCE = 0.01, 1.0
+# Among few nodes the copies vary so much that no gain would pass. One that dwarfs the IKL itself does.
+CLEAR = 2.0
+FEW_ROWS = 20
 
 
 def class_budget(scorer: Scorer) -> int:
@@ -49,6 +53,7 @@ class Assessment:
         self.baseline = baseline = find_baseline(scorer, entries)
         self._entropy = baseline.entropies.mean()
         self.values = losses - self._entropy
+        self.values[np.abs(self.values) < scorer.backend.rounding] = 0
         self.reference = None if baseline.families is None else scorer.layout.graph(baseline.families)
         self._empty, (self._gains, spread) = nan, np.full((2, len(entries)), nan)
         if scale:
@@ -60,6 +65,8 @@ class Assessment:
             else Certainty(self.values)
         )
         self._chance = (self.errors.p_values < REFUTED) & (self._gains <= CHANCE * spread + ZERO)
+        self._chance &= self._gains <= CLEAR * self.values
+        self._data_notes = (*scorer.envs.notes, *scorer.backend.notes, *_small_environments(scorer))
         self._method = scorer.method(self.reference is not None)
 
     def _value(self, families: list[Family]) -> float:
@@ -95,7 +102,7 @@ class Assessment:
             members=members,
             worst=worst,
             notes=notes,
-            data_notes=(*scorer.envs.notes, *scorer.backend.notes),
+            data_notes=self._data_notes,
         )
 
     def _explain(self, at: int) -> tuple[pd.DataFrame, pd.Series]:
@@ -112,6 +119,15 @@ class Assessment:
         why = self.scorer.backend.impossible(families, fit, node, env).rstrip(".")
         node_name, env_name = str(layout.variables[node]), str(layout.environments[env])
         return f"Infinite at node {node_name!r} in environment {env_name!r}: {why}."
+
+
+def _small_environments(scorer: Scorer) -> list[str]:
+    sizes = scorer.sampled.rows.sizes if scorer.sampled else []
+    few = [name for name, n in zip(scorer.layout.environments, sizes) if n < min(FEW_ROWS, max(sizes) / 10)]
+    text = (
+        f"{listing(few)}: fewer than {FEW_ROWS} rows. Environments count equally, so these blur every score."
+    )
+    return [text] if few else []
 
 
 def labelled(scorer: Scorer, cells: np.ndarray) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Ranking candidates. A score is a comparison with one candidate."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -12,10 +13,10 @@ from ikl.core.errors import IKLError, UnscorableGraph
 from ikl.core.graph import Graph
 from ikl.core.names import Name, key
 from ikl.graphs.classes import extension, members
-from ikl.scoring.assessment import Assessment
+from ikl.scoring.assessment import REFUTED, Assessment
 from ikl.scoring.candidates import Aligned, Aligner, Candidate, graph_of
 from ikl.scoring.leaderboard import Leaderboard
-from ikl.scoring.score import Score
+from ikl.scoring.score import LEVEL, Score, class_note
 from ikl.scoring.scorer import ZERO, with_scorer
 from ikl.scoring.settings import Settings
 
@@ -91,10 +92,7 @@ def _check_extensible(graph: Graph) -> None:
 def _partial_scores(
     envs: Environments, aligned: Sequence[Aligned], settings: Settings
 ) -> tuple[list[Score], Paired, float]:
-    from dataclasses import replace
-
     from ikl.scoring.partial import partial_score
-    from ikl.scoring.score import class_note
 
     limit, scores = 200, []
     for one in aligned:
@@ -122,6 +120,8 @@ def _ranked(names: list[Name], scores: list[Score], paired: Paired, reach: float
     lowest = int(np.lexsort((*by_value, last, ~np.isfinite(values)))[0])
     with np.errstate(invalid="ignore"):
         tied = ~last & (values - values[lowest] <= reach * (errors := paired(lowest)) + ZERO)
+        # The test against 0 is the sharper one for a missing edge, and can tell two candidates apart too.
+        tied &= (table["p_value"] >= REFUTED) | (table["p_value"][lowest] < LEVEL)
         order = np.lexsort((*by_value, edges * tied, ~tied, last, ~np.isfinite(values)))
         diff = values - values[order[0]]
     low, high = np.array([score.interval for score in scores]).T

@@ -10,7 +10,7 @@ from ikl.backends.layout import Family, Fit
 from ikl.core.model import Model
 from ikl.scoring.findings import Finding, Findings
 from ikl.scoring.reference import pools
-from ikl.scoring.scorer import ZERO, Scorer
+from ikl.scoring.scorer import Scorer
 from ikl.scoring.spread import Spread, combinations
 
 RATE = 0.05  # the false discovery rate, and the level above which a test finds nothing
@@ -44,7 +44,7 @@ def _mechanisms(scorer: Scorer, families: list[Family]) -> Iterator[Finding]:
         tested = np.broadcast_to(weights.any(1, keepdims=True), targets.shape)
         model = backend.project(families, np.where(tested, weights, 1 / targets.shape[1]))
         nats, p = backend.model_cross_entropies(model) - entropies, np.full(targets.shape, np.nan)
-        changed, same = ~targets & (nats > ZERO), targets & tested & (nats <= ZERO)
+        changed, same = ~targets & (nats > scorer.zero), targets & tested & (nats <= scorer.zero)
     else:
         nats = np.where(targets, np.nan, backend.cross_entropies(families, fit) - entropies)
         p = scorer.sampled.changes(families)
@@ -60,7 +60,7 @@ def _unneeded(scorer: Scorer, families: list[Family]) -> Iterator[Finding]:
     without = [(i, tuple(p for p in families[i][1] if p != j)) for i, j in edges]
     nats, p = _worth(scorer, [families[i] for i, _ in edges], without)
     names = scorer.layout.variables
-    for at in np.flatnonzero(p > RATE if scorer.sampled else nats <= ZERO):
+    for at in np.flatnonzero(p > RATE if scorer.sampled else nats <= scorer.zero):
         yield Finding("unneeded edge", names[edges[at][0]], names[edges[at][1]], None, nats[at], p[at])
 
 
@@ -86,7 +86,7 @@ def _missing(scorer: Scorer, families: list[Family]) -> Iterator[Finding]:
     # A pair may be tested from both ends, but it is one discovery.
     order = np.argsort(-nats, kind="stable").tolist()
     once = np.array(list({frozenset(pairs[at]): at for at in reversed(order)}.values()), int)
-    found = discoveries(p[once], int(open_pairs.sum())) if scorer.sampled else nats[once] > ZERO
+    found = discoveries(p[once], int(open_pairs.sum())) if scorer.sampled else nats[once] > scorer.zero
     for at in sorted(once[found], key=lambda at: -nats[at]):
         node, other = (layout.variables[i] for i in pairs[at])
         yield Finding("missing dependence", node, other, None, nats[at], p[at])

@@ -91,7 +91,9 @@ class Leaderboard(Result):
         first, name = self.first, str(next(iter(self.scores)))
         bound = " (a lower bound)" if "lower bound" in first.method else ""
         value = f"{with_error(first.value, first.stderr)} nats{bound}"
-        if self.best is None:
+        if not isfinite(first.value):
+            text = "Every candidate's IKL is infinite: each rules out something that occurs."
+        elif self.best is None:
             text = f"No candidate is better than chance for its density. The first, {name!r}, has an IKL of {value}."
         else:
             place = f"is the best of {count(len(self), 'candidate')}, with" if len(self) > 1 else "has"

@@ -30,6 +30,7 @@ class Scorer:
         self.backend, self._why = choose(envs, settings.estimator, settings.seed, families, exact)
         self.layout = self.backend.layout
         self.sampled = self.backend if isinstance(self.backend, SampleBackend) else None
+        self.zero = max(ZERO, self.backend.rounding)
         self.layout.weights(settings.fit)  # refuses a fit that the environments cannot give
         self._known: dict[tuple[Name, tuple[Name, ...]], Family] = {}
 

@@ -53,6 +53,8 @@ class Uncertainty:
             # The reference itself differs from its own loss by rounding alone.
             self.stderr = np.sqrt(np.maximum(spread, floor)) * ((floor > 0) | (np.abs(values) > ZERO))
             self.p_values = self._spread.tail(values, self.stderr)
+        saturated = (values == 0) & (self.stderr < ZERO)
+        self.stderr[saturated], self.p_values[saturated] = 0, 1
         self.stderr[~self._finite], self.p_values[~self._finite] = np.nan, 0
 
     def paired(self, anchor: int) -> np.ndarray:

@@ -161,3 +161,19 @@ def test_a_class_is_ranked_by_its_best_member():
     row = ikl.compare(envs, {"class": cpdag}).table.loc["class"]
     assert (row["ikl"], row["worst"], row["members"]) == (close(min(values)), close(max(values)), len(values))
     assert len(values) > 1
+
+
+def test_variances_that_dwarf_the_noise_keep_their_digits():
+    def chain(nodes):
+        return ikl.GaussianModel({i: ikl.Linear({i - 1: 2.0} if i else {}) for i in range(nodes)})
+
+    envs = ikl.Environments.from_model(chain(30), {"obs": [], "e": [ikl.shift(3, 1.0)]})
+    score = ikl.score(envs, chain(30).graph)
+    assert (score.value, score.p_value, len(score.findings)) == (0, 1, 0)
+    # Skipping node 28 leaves its noise, doubled, in node 29.
+    skipped = [*((i, i + 1) for i in range(28)), (27, 29)]
+    assert ikl.score(envs, skipped, fit="observational").value == close(np.log(5) / 2, 1e-6)
+    far = ikl.Environments.from_model(PAIR, {"obs": [], "e": [ikl.shift(1, 1e7)]})
+    assert ikl.score(far, PAIR.graph).value == 0
+    with pytest.raises(ikl.IKLError, match="rounding"):
+        ikl.kl(chain(60), chain(60))

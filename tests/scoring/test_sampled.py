@@ -169,3 +169,46 @@ def test_kl_of_a_table_matches_the_closed_form():
 def test_tables_and_models_mix():
     envs = ikl.Environments({**EXACT.sources, "obs": CHAIN.sample(5000)}, EXACT.targets)
     assert ikl.score(envs, BACK).value == pytest.approx(ikl.score(EXACT, BACK).value, abs=0.03)
+
+
+def test_a_search_on_few_rows_does_not_refute_the_truth():
+    noise = ikl.GaussianModel({i: ikl.Linear() for i in range(50)})
+    exact = ikl.Environments.from_model(
+        noise, {"obs": [], "a": [ikl.shift(0, 1.0)], "b": [ikl.shift(1, 1.0)]}
+    )
+    assert sum(ikl.score(exact.sample(40, seed), noise.graph).p_value < 0.05 for seed in range(20)) <= 2
+
+
+def test_a_batch_can_be_both_group_and_covariate():
+    envs = changed(EXACT.sample(500), lambda _, t: t.assign(lane=np.resize(list("pqrstuvwxy"), len(t))))
+    assert abs(ikl.score(envs, CHAIN.graph, groups="lane", covariates=["lane"]).value) < 0.01
+
+
+def test_an_outlier_outside_the_subsample_widens_the_error():
+    def spoil(name, table):
+        table.loc[1, "c"] += 100 * (name == "obs")
+        return table
+
+    score = ikl.score(changed(EXACT.sample(30_000), spoil), CHAIN.graph, estimator="gaussian")
+    assert score.interval[0] < 0 < score.value
+
+
+def test_an_undeclared_knockout_is_found():
+    envs = changed(EXACT.sample(300), lambda name, t: t.assign(c=0.0) if name == "up" else t)
+    assert "The mechanism of c changes in up" in str(
+        ikl.score(envs, CHAIN.graph, estimator="gaussian").findings
+    )
+
+
+def test_a_saturated_graph_is_never_refuted():
+    for seed in range(10):
+        envs = ikl.Environments({"obs": CHAIN.sample(100, seed)}, {"obs": []})
+        assert ikl.score(envs, [*BACK, ("c", "a")]).p_value == 1
+
+
+def test_a_nearly_right_model_is_not_put_down_to_chance():
+    full = CHAIN.intervene(ikl.replace("c", ikl.Linear({"a": 1.0, "b": 1.0})))
+    envs = ikl.Environments.from_model(full, {"obs": [], "e": [ikl.shift("b", 1.0)]})
+    assert (
+        ikl.compare(envs, {"near": full.intervene(ikl.shift("c", 0.01)), "far": [("b", "c")]}).best == "near"
+    )

@@ -57,5 +57,5 @@ def refuse_copies(rows: Rows, moments: Moments) -> None:
     if len(tied):
         raise IKLError(
             f"The columns {listing(names[i] for i in tied)} determine one another: one is a copy or an exact "
-            "linear function of the rest, so no density fits them. Leave one out."
+            "linear function of the rest to within rounding, so no density fits them. Leave one out."
         )

@@ -137,8 +137,20 @@ def changes(backend: "SampledGaussian", families: Sequence[Family]) -> np.ndarra
         rest = (sums.sum(1, keepdims=True) - sums) / np.maximum(others, 1)[..., None, None]
         p[batch.at] = _same(here, np.broadcast_to(counts, shape), rest, others, kurtoses[batch.at])
     nodes = [node for node, _ in families]
-    fixed = backend.constant()[nodes]
-    return np.where(fixed, np.where(backend.point_masses()[nodes], 0.0, np.nan), p)
+    return np.where(backend.constant()[nodes], _constant_by_chance(backend)[nodes], p)
+
+
+def _constant_by_chance(backend: "SampledGaussian") -> np.ndarray:
+    """Where a variable is constant: the chance of that, given how often the value occurs where it is not."""
+    constant, p = backend.constant(), np.full(backend.layout.targets.shape, np.nan)
+    for node in np.flatnonzero(constant.any(1) & ~constant.all(1)):
+        values = np.concatenate(
+            [block[node] for block, fixed in zip(backend.rows.subsample, constant[node]) if not fixed]
+        )
+        for env in np.flatnonzero(constant[node]):
+            share = ((values == backend.moments.means[env, node]).sum() + 1) / (len(values) + 1)
+            p[node, env] = share ** backend.counts[env]
+    return p
 
 
 def _own_kurtoses(backend: "SampledGaussian", families: Sequence[Family]) -> np.ndarray:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from types import MappingProxyType
 from typing import Any
 
@@ -68,6 +69,8 @@ class GaussianModel(Model):
     """
 
     def __init__(self, mechanisms: Mapping[Name, Linear]) -> None:
+        if not isinstance(mechanisms, Mapping) or not mechanisms:
+            raise IKLError("A model takes a mapping from each node to its mechanism: {'X': ikl.Linear()}.")
         for node, mechanism in mechanisms.items():
             if not isinstance(mechanism, Linear):
                 raise IKLError(f"The mechanism of {str(node)!r} in a Gaussian model must be an ikl.Linear.")
@@ -94,6 +97,8 @@ class GaussianModel(Model):
         )
 
     def sample(self, n: int = 1000, seed: int = 0) -> pd.DataFrame:
+        if not isinstance(n, Integral) or n < 0:
+            raise IKLError(f"n must be a whole number of rows, not {n!r}.")
         nodes = canonical(self.graph.nodes)
         table = generator(seed).standard_normal((len(nodes), n))
         values = dict(zip(nodes, table))

@@ -7,12 +7,14 @@ from functools import partial
 import numpy as np
 
 from ikl.backends.rows import Rows
+from ikl.core.errors import IKLError
 
 BUDGET = 30_000_000  # covariances that are kept whole: 240 MB, and as much again for their mixtures
 
 Fetch = Callable[[Mapping[int, np.ndarray]], Mapping[int, np.ndarray]]
 Design = Callable[[np.ndarray], np.ndarray]
-Summary = tuple[int, np.ndarray, np.ndarray]  # rows, their mean, their centred squares or products
+# Rows, their mean, their centred squares or products, and each column's maximum and negated minimum.
+Summary = tuple[int, np.ndarray, np.ndarray, np.ndarray]
 
 
 class Moments(ABC):
@@ -163,15 +165,21 @@ def fits(targets: np.ndarray, width: int) -> bool:
     return max(targets.shape[1], len(np.unique(targets, axis=0))) * width**2 <= BUDGET
 
 
-def measure(rows: Rows, design: Design, width: int) -> Moments:
-    """The moments of `design(block)`, whose `width` columns are numbers."""
+def measure(rows: Rows, design: Design, width: int) -> tuple[Moments, np.ndarray]:
+    """The moments of `design(block)`, whose `width` columns are numbers, and the furthest value from each mean."""
     whole = fits(rows.layout.targets, width)
-    summaries = rows.reduce(partial(_summarise, design, whole), _merge)
+    with np.errstate(over="ignore", invalid="ignore"):
+        summaries = rows.reduce(partial(_summarise, design, whole), _merge)
     means, spreads = np.stack([s[1] for s in summaries]), np.stack([s[2] / s[0] for s in summaries])
+    furthest = np.stack([np.maximum(s[3][0] - s[1], s[3][1] + s[1]) for s in summaries])
+    if len(huge := np.flatnonzero((np.abs(means) + furthest).max(0) > 1e100)):
+        raise IKLError(
+            f"Column {str(rows.columns[huge[0]])!r} has values beyond 1e100. Rescale it, or take logs."
+        )
     if whole:
-        return WholeMoments(means, spreads)
+        return WholeMoments(means, spreads), furthest
     within = rows.total(partial(_products, design, means, rows.sizes)) / len(means)
-    return FetchedMoments(means, spreads, within, partial(_fetch, rows, design, means))
+    return FetchedMoments(means, spreads, within, partial(_fetch, rows, design, means)), furthest
 
 
 def _summarise(design: Design, whole: bool, env: int, block: np.ndarray) -> Summary:
@@ -181,14 +189,14 @@ def _summarise(design: Design, whole: bool, env: int, block: np.ndarray) -> Summ
     mean = centred.mean(1)
     centred -= mean[:, None]
     squares = centred @ centred.T if whole else np.einsum("ij,ij->i", centred, centred)
-    return values.shape[1], values[:, 0] + mean, squares
+    return values.shape[1], values[:, 0] + mean, squares, np.stack([values.max(1), -values.min(1)])
 
 
 def _merge(a: Summary, b: Summary) -> Summary:
     """The pairwise update of Chan, Golub and LeVeque."""
     n, step = a[0] + b[0], b[1] - a[1]
     between = np.outer(step, step) if a[2].ndim == 2 else step**2
-    return n, a[1] + step * (b[0] / n), a[2] + b[2] + between * (a[0] * b[0] / n)
+    return n, a[1] + step * (b[0] / n), a[2] + b[2] + between * (a[0] * b[0] / n), np.maximum(a[3], b[3])
 
 
 def _products(

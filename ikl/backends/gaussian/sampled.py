@@ -19,6 +19,10 @@ from ikl.backends.rows import Rows
 from ikl.core.model import Model
 from ikl.core.names import listing
 
+OUTLIER = (
+    7  # standard deviations. A small subsample would miss the tails of such data, and understate errors.
+)
+WIDE = 4_000_000  # values in the subsample that they get
 SPARE = 4  # rows that a regression needs beyond its slopes
 
 
@@ -29,7 +33,9 @@ class SampledGaussian(GaussianStatistics, SampleBackend):
         self.rows, self.layout, self.counts = rows, rows.layout, np.maximum(rows.effective, 2)
         self.design = Design(rows)
         self.covariates = tuple(range(len(self.layout.variables), self.design.width))
-        self.moments = measure(rows, self.design, self.design.width)
+        self.moments, furthest = measure(rows, self.design, self.design.width)
+        if (furthest**2 > OUTLIER**2 * self.moments.variances)[:, : len(self.layout.variables)].any():
+            self.rows = rows.widened(WIDE // self.design.width)
         self.kurtoses: dict[
             tuple[Fit, Family], float
         ] = {}  # mean r⁴ of the shared residual, once rows were seen
@@ -37,17 +43,13 @@ class SampledGaussian(GaussianStatistics, SampleBackend):
         self._stuck = self.constant() & ~self.layout.targets
         self._idle = ~(self._spreads(self.layout.weights("pooled")) > 0) & ~self.layout.targets.all(1)
         self._stuck[self._idle] = False
-        self.notes = tuple(
-            f"{listing(self.layout.variables[i] for i in np.flatnonzero(which))}: {text}."
-            for which, text in [
-                (self._idle, "constant wherever not targeted, which adds nothing to the score"),
-                (
-                    self._stuck.any(1),
-                    "constant in an environment without being its target; that term is left at 0",
-                ),
-            ]
-            if which.any()
-        )
+        names, places = self.layout.variables, self.layout.environments
+        if self._idle.any():
+            idle = listing(names[i] for i in np.flatnonzero(self._idle))
+            self.notes += (f"{idle}: constant wherever not targeted, so left out of the score.",)
+        if self._stuck.any():
+            cells = listing(f"{names[i]} in {places[e]}" for i, e in np.argwhere(self._stuck))
+            self.notes += (f"{cells}: constant without being a target. The term is left at 0.",)
 
     def _spreads(self, weights: np.ndarray) -> np.ndarray:
         """Each variable's variance in its own mixture."""
@@ -107,7 +109,9 @@ class SampledGaussian(GaussianStatistics, SampleBackend):
 
     def model_cross_entropies(self, model: Model) -> np.ndarray:
         if isinstance(model, GaussianModel):
-            return self.gaussian_cross_entropies(model)
+            return np.where(
+                self._idle[:, None] & ~self.layout.targets, 0, self.gaussian_cross_entropies(model)
+            )
         return SampleBackend.model_cross_entropies(self, model)
 
     @cached_property
