@@ -15,6 +15,13 @@ from ikl.backends.choose import sampled
 from tests.benchmarks.categorical import edited, world
 
 UNEQUAL = (1000, 300, 500, 400, 800)
+# A network, a fit, and a factor on the sizes above.
+COVERED = [
+    ("sachs", "pooled", 1),
+    ("child", "pooled", 1),
+    ("cancer", "pooled", 1),
+    ("sachs", "observational", 1),
+]
 
 
 def worlds(data, network, count, environments=11):
@@ -91,18 +98,19 @@ def rivals(truth, rng):
     }
 
 
-def coverage(
-    data, repeats, settings=(("sachs", "pooled", 1), ("asia", "pooled", 10), ("sachs", "observational", 1))
-):
+def coverage(data, repeats):
     """Rates over `repeats` samples from 20 worlds, each with 5 environments of unequal size."""
-    for network, fit, scale in settings:
+    for network, fit, scale in COVERED:
         trials = []
         for truth, exact, rng in worlds(data, network, 20, len(UNEQUAL)):
             graphs, sizes = rivals(truth, rng), {name: scale * n for name, n in zip(exact.names, UNEQUAL)}
             values = ikl.compare(exact, graphs, fit=fit).table["ikl"]
             for seed in rng.integers(2**31, size=repeats // 20):
                 trials.append(trial(exact.sample(sizes, seed), graphs, values, fit))
-        rates = pd.DataFrame(trials).astype(float).mean().sort_index()
+        found = pd.DataFrame(trials).astype(float)
+        rates = found.mean().sort_index()
+        rates["paired, all"] = np.nanmean(found.filter(like="paired"))
+        rates["true graph not first"] = found["paired, true"].notna().mean() if "paired, true" in found else 0
         yield {"network": network, "fit": fit, "scale": scale} | rates.to_dict()
 
 
