@@ -11,7 +11,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that `ikl --help` does not wait for pandas.
 _HOMES = {
     "api": "score compare kl markov_projection decompose intervened_model restricted_ikl unblocked_path "
-    "flipped_terms verify suggest orient cpdag members count_members",
+    "flipped_terms marginal verify suggest orient cpdag members count_members",
     "backends.categorical.model": "CategoricalModel Table",
     "backends.gaussian.model": "GaussianModel Linear",
     "core.errors": "IKLError",

@@ -94,11 +94,7 @@ def kl(p: Any, q: Any, estimator: str = "auto", seed: int = 0) -> Score:
     >>> round(float(ikl.kl(p, ikl.GaussianModel({"X": ikl.Linear()}))), 6)
     0.5
     """
-    model = as_model(q)
-    if model is None:
-        raise IKLError(
-            "q must be a model with parameters. For a bare graph use ikl.markov_projection(p, graph)."
-        )
+    model = _model(q, "q")
     envs = _alone(p, list(model.states))
     return projection.kl(envs, model, Settings("pooled", estimator, seed))
 
@@ -236,7 +232,7 @@ def suggest(
     max_targets: int = 1,
     exclude: Iterable[Name] = (),
     known: Iterable[tuple[Name, Name]] = (),
-) -> list[list[Name]]:
+) -> design.Suggestion:
     """Further target sets that make the graph identifiable: the fewest, if each has one target.
 
     `exclude` lists variables that cannot be intervened on; the result's `.open` has the edges that then stay
@@ -247,6 +243,19 @@ def suggest(
     True
     """
     return design.suggest(_for(targets, graph), targets, max_targets, exclude, known)
+
+
+def marginal(model: Any, nodes: Iterable[Name]) -> Model:
+    """A model's distribution on some of its variables, such as an environment that observes only those.
+
+    >>> import ikl
+    >>> model = ikl.GaussianModel({"X": ikl.Linear(), "Y": ikl.Linear({"X": 2.0})})
+    >>> ikl.marginal(model, ["Y"]).mechanisms["Y"].variance
+    5.0
+    """
+    from ikl.scoring.marginal import marginal
+
+    return marginal(_model(model, "The first argument"), nodes)
 
 
 def cpdag(graph: Any, targets: Any = ()) -> Graph:
@@ -292,6 +301,13 @@ def _environments(envs: Any, groups: Name | None = None, covariates: Any = None)
         "covariates": envs.covariates if covariates is None else as_names(covariates),
     }
     return kept(envs, ("roles", *roles.values()), lambda: envs.derived(envs.sources, **roles))
+
+
+def _model(given: Any, role: str) -> Model:
+    model = as_model(given)
+    if model is None:
+        raise IKLError(f"{role} must be a model with parameters. ikl.markov_projection fits one to a graph.")
+    return model
 
 
 def _one_column(groups: Any) -> Name:

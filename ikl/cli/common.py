@@ -20,6 +20,7 @@ def _option(panel: str | None, text: str, metavar: str | None = None, *flags: st
 Data = Annotated[Path, typer.Argument(metavar="DATA", help="A table, an .h5ad file, or a folder of tables.")]
 Env = Annotated[list[str] | None, _option("Data", "The column that names each row's environment.", "COLUMN")]
 Targets = Annotated[Path | None, _option("Data", "A table with columns environment,target, or JSON.", "FILE")]
+Interventions = Annotated[Path | None, _option("Data", "What was done to DATA, if that is a model.", "FILE")]
 Columns = Annotated[list[str] | None, _option("Data", "Score only these columns.", "A,B")]
 Rename = Annotated[list[str] | None, _option("Data", "New names for columns, or a file of them.", "OLD=NEW")]
 Categorical = Annotated[
@@ -74,8 +75,14 @@ def _renaming(values: list[str] | None) -> Any:
 
 def environments(options: dict[str, Any]) -> "Environments":
     """Read the data. `options` is a command's `locals()`, whose data options are named as in this module."""
-    from ikl.io.environments import read_environments
+    from ikl.io import environments, interventions, models
 
+    data = options["data"]
+    if options.get("interventions") is not None:
+        changes = interventions.read_interventions(options["interventions"])
+        return environments.Environments.from_model(models.read_model(data), changes)
+    if data.is_file() and models.is_model_file(data):
+        raise IKLError(f"{data.name} is a model. Say what was done to it with --interventions FILE.")
     given = {
         name: options.get(name)
         for name in ("groups", "gene_names", "layer", "transform", "missing", "stream")
@@ -87,8 +94,8 @@ def environments(options: dict[str, Any]) -> "Environments":
     env = options.get("env") or None
     env = split(env) if env and len(env) == 1 else env
     chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    return read_environments(
-        options["data"], env[0] if env and len(env) == 1 else env, options["targets"], **chosen
+    return environments.read_environments(
+        data, env[0] if env and len(env) == 1 else env, options["targets"], **chosen
     )
 
 

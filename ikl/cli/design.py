@@ -80,12 +80,7 @@ def orient(
     graph: GraphFile,
     env: common.Env = None,
     targets: common.Targets = None,
-    interventions: Annotated[
-        Path | None,
-        typer.Option(
-            help="What was done to DATA, if that is a model file.", metavar="FILE", rich_help_panel="Data"
-        ),
-    ] = None,
+    interventions: common.Interventions = None,
     columns: common.Columns = None,
     rename: common.Rename = None,
     categorical: common.Categorical = None,
@@ -109,10 +104,6 @@ def orient(
     """Find the member of the graph's equivalence class with the lowest IKL, and the edges the data decide."""
     options = locals()
     import ikl
-    from ikl.io.interventions import read_interventions
 
-    if interventions is None:
-        envs = common.environments(options)
-    else:
-        envs = ikl.Environments.from_model(ikl.read_model(data), read_interventions(interventions))
+    envs = common.environments(options)
     _show(ikl.orient(envs, graph, options["fit"], estimator, seed, **common.reading(options)), as_json)

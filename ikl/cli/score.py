@@ -18,9 +18,7 @@ def score(
     graphs: Annotated[list[Path], typer.Argument(metavar="GRAPH...", help="Graph or model files to rank.")],
     env: common.Env = None,
     targets: common.Targets = None,
-    interventions: Annotated[
-        Path | None, _file("Data", "What was done to DATA, if that is a model file.")
-    ] = None,
+    interventions: common.Interventions = None,
     columns: common.Columns = None,
     rename: common.Rename = None,
     categorical: common.Categorical = None,
@@ -57,20 +55,13 @@ def score(
     import ikl
     from ikl.backends.parallel import cluster
     from ikl.core.result import as_text, report_layer
-    from ikl.io.interventions import read_interventions
-    from ikl.io.models import is_model_file
 
     if report is not None and report.suffix.lower() not in (".html", ".htm"):
         raise IKLError(f"The report is an HTML page, so {report.name!r} should end in .html.")
     for path in filter(None, [report, output]):
         report_layer().check_destination(path)
     with cluster(scheduler):
-        if interventions is not None:
-            envs = ikl.Environments.from_model(ikl.read_model(data), read_interventions(interventions))
-        elif data.is_file() and is_model_file(data):
-            raise IKLError(f"{data.name} is a model. Say what was done to it with --interventions FILE.")
-        else:
-            envs = common.environments(options)
+        envs = common.environments(options)
         board = ikl.compare(
             envs, graphs, fit, estimator, seed, truth=truth, reference=reference, **common.reading(options)
         )  # type: ignore[arg-type]

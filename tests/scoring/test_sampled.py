@@ -98,7 +98,7 @@ def test_a_variable_that_happens_to_be_constant_stays_finite(fit, where):
     envs = changed(EXACT.sample(200), lambda name, t: t.assign(c=0.5) if name == where else t)
     score = ikl.score(envs, CHAIN.graph, fit, "gaussian")
     assert np.isfinite([score.value, score.stderr]).all() and np.isfinite(score.residual).all()
-    assert "lower bound" in score.method and "'c'" in " ".join(score.data_notes)
+    assert "lower bound" in score.method and f"c in {where}" in " ".join(score.data_notes)
 
 
 def test_a_constant_column_adds_nothing():
