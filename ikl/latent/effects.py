@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from ikl.latent.cells import Cells
+from ikl.latent.cells import Cells, chunks
 
 LEVEL = 0.01  # the chance of calling any effect where there is none
 MOST = 4096  # cells of a condition that are enough to tell
@@ -61,23 +61,35 @@ def affected(cells: Cells, scores: dict[int, np.ndarray]) -> list[int]:
     return [code for code, z in scores.items() if np.abs(z).max() > limits[code]]
 
 
-def retained(cells: Cells, scores: dict[int, np.ndarray], u: np.ndarray) -> float:
-    """The share of the differences between conditions that the latents `u` keep; NaN if the data show none.
+def retained(cells: Cells, scores: dict[int, np.ndarray], u: np.ndarray) -> tuple[float, float]:
+    """The share of the differences between conditions that the latents `u` keep, and the most it can be.
 
     A condition's separation is log(1 + d²). In the data, d is the largest standardised difference of any
-    gene. In the latents it is the Mahalanobis distance less its bias, or 0 where chance explains it.
+    gene. In the latents it is the Mahalanobis distance less its bias. Both are NaN if the data show none.
     """
     white = whitened(u, cells.codes)
     control = Profile.of(white[cells.groups[0][:MOST]])
-    shown = kept = 0.0
+    shown, kept = 0.0, np.zeros(2)
     for code in affected(cells, scores):
         change, noise = Profile.of(white[cells.groups[code][:MOST]]).against(control)
         raw = np.log1p(np.square(scores[code]).max() * noise)
-        squares = np.square(change).reshape(2, -1).sum(1) / noise
-        real = special.chdtrc(white.shape[1], squares) < LEVEL / 10
+        excess = max(change @ change / noise - len(change), 0)
+        error = np.sqrt(2 * len(change) + 4 * excess)  # of a noncentral chi-square
         shown += raw
-        kept += min(raw, np.log1p(noise * ((squares - white.shape[1]) * real).sum()))
-    return kept / shown if shown else float("nan")
+        kept += np.minimum(raw, np.log1p(noise * np.array([excess, excess + 2 * error])))
+    return (kept[0] / shown, kept[1] / shown) if shown else (np.nan, np.nan)
+
+
+def follows_genes(cells: Cells, u: np.ndarray) -> np.ndarray:
+    """Which latents correlate with some gene by more than noise would."""
+    standard = (u - u.mean(0)) / u.std(0)
+    mean, variance = cells.moments()
+    start, products = 0, np.zeros((u.shape[1], len(mean)))
+    for part in chunks(cells.x):
+        products += standard[start : start + len(part)].T @ (part - mean)
+        start += len(part)
+    z = np.abs(products) / np.sqrt(len(u) * variance + 1e-30)
+    return z.max(1) > -special.ndtri(LEVEL / 20 / products.size)
 
 
 def centred(u: np.ndarray, codes: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ class HeldOut:
     generate: Generate | None  # None for a model without a decoder
     shifts: Mapping[Name, np.ndarray] = field(default_factory=dict)  # labels' mean effects in training
     latents: pd.DataFrame | None = None
-    active: np.ndarray | None = None  # by latent, if the model knows more than that they vary
+    alive: np.ndarray | bool = True  # False for a latent that the model knows to have collapsed
 
 
 class Native(ABC):

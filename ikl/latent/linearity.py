@@ -11,15 +11,15 @@ SMALLEST = 0.02  # nats; a smaller departure is ignored however many cells show 
 SHUFFLES = 100
 
 
-def only_linear_shifts(u: np.ndarray, groups: list[np.ndarray], parents: list[list[int]], seed: int) -> bool:
+def only_linear_shifts(u: np.ndarray, groups: list[np.ndarray], parents: list[list[int]]) -> bool:
     """True unless some condition has a covariance of its own or some mechanism bends."""
     groups = [rows[:MOST] for rows in groups]
     codes = np.repeat(np.arange(len(groups)), list(map(len, groups)))
     u = u[np.concatenate(groups)]
-    return not (_covariances_differ(u, codes, seed) or _mechanisms_bend(u, codes, parents))
+    return not (_covariances_differ(u, codes) or _mechanisms_bend(u, codes, parents))
 
 
-def _covariances_differ(u: np.ndarray, codes: np.ndarray, seed: int) -> bool:
+def _covariances_differ(u: np.ndarray, codes: np.ndarray) -> bool:
     """A permutation test, as latents are seldom normal. No linear map of the latents changes its answer."""
     sizes = np.bincount(codes)
     white = centred(whitened(u, codes), codes) * np.sqrt(sizes / (sizes - 1))[codes, None]
@@ -29,7 +29,7 @@ def _covariances_differ(u: np.ndarray, codes: np.ndarray, seed: int) -> bool:
         parts = np.split(rows, np.cumsum(sizes)[:-1])
         return np.array([np.square(part.T @ part / len(part) - pooled).sum() for part in parts])
 
-    rng = generator(seed, "covariances")
+    rng = generator(0, "covariances")
     seen, null = distances(white), np.array([distances(rng.permutation(white)) for _ in range(SHUFFLES)])
     # A cube root makes these sums of squares nearly normal, which reaches beyond the shuffles' own tail.
     z = (np.cbrt(seen) - np.cbrt(null).mean(0)) / np.maximum(np.cbrt(null).std(0), 1e-12)

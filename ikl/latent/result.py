@@ -115,7 +115,7 @@ class LatentScore(Result):
     def findings(self) -> list[str]:
         """What the representation shows, in plain words."""
         lines = [f"{len(self.active)} of {len(self.latents)} latents are active."]
-        if self.retained == self.retained:
+        if self.retained >= 0:
             lines.append(f"The latents keep {self.retained:.0%} of the differences that the data show.")
         claims = self.labels["targets"].map(len) > 0
         for labels, text in (

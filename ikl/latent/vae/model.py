@@ -226,14 +226,14 @@ class DiscrepancyVAE(Result, Native):
         table = fitted.table(data, fitted.env if env is None else env, labelled=True, **reading)
         cells = table.cells(fitted.controls or None if control is None else control, fitted.labels)
         cells, rows, notes = restricted(cells, fitted.labels, FEWEST)
-        latents = active = None
+        latents, alive = None, np.ones(len(self._names), bool)
         if encode:
             latents = pd.DataFrame(
                 fitted.apply(fitted.recipe.encode, cells.x), table.index[rows], self._names
             )
-            latents, active = latents.astype(float), fitted.signal(cells.x) > ACTIVE
+            latents, alive = latents.astype(float), fitted.signal(cells.x) > ACTIVE
         generate = lambda labels, controls: fitted.generate(labels, len(controls), seed, controls)  # noqa: E731
-        return HeldOut(cells, [*table.notes, *notes], generate, fitted.shifts, latents, active)
+        return HeldOut(cells, [*table.notes, *notes], generate, fitted.shifts, latents, alive)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a folder with model.json and the tensors as safetensors. An older model there is replaced."""

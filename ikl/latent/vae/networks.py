@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from ikl.core.errors import IKLError
 
 SLOPE = 0.2
-MIN_VARIANCE = 1e-4
+MIN_VARIANCE = 1e-10
 MAX_MONOMIALS = 20_000
 
 

@@ -5,19 +5,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 
 from ikl.latent.cells import Cells
 from ikl.latent.vae import networks
-from ikl.latent.vae.mmd import MMD
+from ikl.latent.vae.objective import HARD, Training
 from ikl.latent.vae.options import check
 from ikl.latent.vae.recipe import Recipe, Targets
-from ikl.latent.vae.stepping import Stage
 from ikl.latent.vae.training import Run, torch_generator
 
-HARD = 1e12  # a temperature at which the softmax is one-hot
 BANK = 512  # control cells that the model keeps to generate from
-VALIDATION_BATCHES = 32  # judged at a time
 
 
 @dataclass(frozen=True)
@@ -41,6 +38,7 @@ class Options:
     discrepancy: bool = True
     causal: bool = True
     residuals: bool = True
+    rectify: bool = False
     edge_threshold: float = 0.005
 
     def __post_init__(self) -> None:
@@ -72,6 +70,8 @@ class Paper(Recipe):
         if not options.causal:
             self.mechanisms.weight.requires_grad_(False).zero_()
         self.decoder = networks.decoder(options.decoder, latents, options.hidden, genes, options.degree, rng)
+        if options.rectify:
+            self.decoder.append(nn.LeakyReLU(networks.SLOPE))
         self.register_buffer("centre", torch.zeros(genes))
         self.register_buffer("bank", torch.zeros(0, genes))
 
@@ -82,8 +82,10 @@ class Paper(Recipe):
     def prepare(self, train: Cells, given: Targets) -> None:
         """Set what is known before training."""
         controls = train.groups[0]
-        self.centre.copy_(torch.from_numpy(train.mean(controls)))
+        if not self.options.rectify:  # a rectified output cannot go below the centre
+            self.centre.copy_(torch.from_numpy(train.mean(controls)))
         self.bank = self.centre.new_tensor(train.dense(controls[:BANK]))
+        self.labeller.strength.data.copy_(torch.from_numpy(_strengths(train)))
         for label, latents in given.items():
             self.labeller.fix(label, latents)
 
@@ -106,10 +108,10 @@ class Paper(Recipe):
     def counterfactual(
         self, x: Tensor, z: Tensor, pair: Tensor, temperature: Tensor | float = HARD
     ) -> tuple[Tensor, Tensor]:
-        """Centred controls' residuals, and the same cells perturbed. `pair` stacks no labels on some."""
+        """Centred controls, rebuilt and perturbed. `pair` stacks no labels on some."""
         rebuilt, generated = self.decoder(self.intervened(z, pair, temperature))
-        residual = x - rebuilt
-        return residual, generated + residual if self.options.residuals else generated
+        # A cell keeps the noise that the latents miss. Without it, the MMD would mostly measure that noise.
+        return rebuilt, generated + (x - rebuilt) if self.options.residuals else generated
 
     def encode(self, x: Tensor) -> Tensor:
         return self.intervened(self.posterior(x - self.centre)[0], x.new_zeros(1, self.labels))
@@ -166,94 +168,17 @@ class Paper(Recipe):
         self.load_state_dict(tensors)
 
 
-def batches(cells: Cells, controls: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    """Rows of `size` controls beside `size` cells of one perturbation. Short batches repeat cells."""
-    perturbed = [
-        np.resize(rng.permutation(rows), (-(-len(rows) // size), size))
-        for rows in cells.groups[1:]
-        if len(rows)
-    ]
-    real = rng.permutation(np.concatenate(perturbed))
-    return np.hstack([np.resize(rng.permutation(controls), real.shape), real])
+def _strengths(cells: Cells) -> np.ndarray:
+    """Starting strengths: each label's effect, in standard deviations of the controls along it.
 
-
-def ramp(epoch: int, start: float, end: float) -> float:
-    """0 in the epochs before `start`, rising to 1 in the one before `end`."""
-    return float(np.clip((epoch + 1 - start) / (end - start), 0, 1))
-
-
-class Training(Stage):
-    """Reconstruction + β KL + α MMD + λ |A|, with the paper's schedules."""
-
-    terms = ("loss", "reconstruction", "kl", "mmd", "l1")
-
-    def __init__(self, model: Paper, train: Cells, validation: Cells, run: Run) -> None:
-        self.module = self.model = model
-        self.cells, self.options = train, model.options
-        options, new = model.options, model.centre.new_tensor
-        self.epochs, self.learning_rate = options.epochs, options.learning_rate
-        self.first_choice = options.epochs // 2
-        self.noise = ((1 if options.discrepancy else 2) * options.batch_size, model.latents)
-        self.mmd = MMD(options.batch_size, options.kernel_width, options.kernels).to(run.device)
-        self.pairs = new(np.stack([0 * train.members, train.members]))
-        self.full = new([1, options.beta, options.alpha, options.sparsity])
-        # Both parts of the ELBO are per gene, and the error is in units of the controls' variance. A plain
-        # mean squared error against a summed KL collapses every latent.
-        variance = train.moments(train.groups[0])[1].sum()
-        self.units = new([2 / (variance or 1), 1 / (2 * model.genes), 1, 1])
-        self.weights, self.temperature = self.full.clone(), new(1.0)
-        self.held = validation
-        plan = batches(validation, validation.groups[0], options.batch_size, run.numpy_rng("validation"))
-        plan = plan[:128]
-        self.held_x = new(validation.dense(plan.ravel())).unflatten(0, plan.shape)
-        self.held_codes = torch.as_tensor(validation.codes[plan], device=run.device)
-        self.held_noise = torch.randn(
-            len(plan), *self.noise, generator=run.torch_rng("validation"), device=run.device
-        )
-
-    def plan(self, rng: np.random.Generator) -> np.ndarray:
-        return batches(self.cells, self.cells.groups[0], self.options.batch_size, rng)
-
-    def schedule(self, epoch: int) -> float:
-        options, half = self.options, self.epochs / 2
-        alpha, beta = ramp(epoch, min(5, half / 10), half), ramp(epoch, min(10, half / 5), half)
-        self.weights[1].fill_(options.beta * beta)
-        self.weights[2].fill_(options.alpha * alpha)
-        self.temperature.fill_(1 + (options.temperature - 1) * ramp(epoch, half, self.epochs))
-        return 1.0
-
-    def parts(self, x: Tensor, codes: Tensor, noise: Tensor, temperature: Tensor | float) -> Tensor:
-        """The four parts of the loss, as means over batches. `x` is batches by cells by genes."""
-        model, x = self.model, x - self.model.centre
-        if self.options.discrepancy:
-            controls, real = x.chunk(2, 1)
-            mean, variance = model.posterior(controls)
-            z = torch.addcmul(mean, variance.sqrt(), noise)
-            residual, generated = model.counterfactual(controls, z, self.pairs[:, codes[:, -1:]], temperature)
-            mmd = self.mmd(generated, real).mean()
-        else:
-            members = self.pairs[1][codes]
-            mean, variance = model.posterior(x, members)
-            z = torch.addcmul(mean, variance.sqrt(), noise)
-            residual = (
-                x
-                - model.decoder(model.intervened(z[..., None, :], members[..., None, :], temperature))[
-                    ..., 0, :
-                ]
-            )
-            mmd = x.new_zeros(())
-        cells = mean.shape[0] * mean.shape[1]
-        kl = (mean.square() + variance - variance.log() - 1).sum() / cells
-        return (
-            torch.stack([residual.square().sum() / cells, kl, mmd, model.mechanisms.weight.abs().sum()])
-            * self.units
-        )
-
-    def loss(self, x: Tensor, codes: Tensor, noise: Tensor) -> Tensor:
-        parts = self.parts(x[None], codes[None], noise[None], self.temperature)
-        return torch.cat([(parts @ self.weights)[None], parts.detach()])
-
-    def validate(self) -> dict[str, float]:
-        """The loss at its final weights and with one-hot targets, so that epochs can be compared."""
-        parts = self.parts(self.held_x, self.held_codes, self.held_noise, HARD)
-        return {"validation": float(parts @ self.full), "validation_mmd": float(parts[2])}
+    Adam moves a strength by about 0.001 a step, so from a fixed start the decoder bends to make up the rest.
+    """
+    controls = cells.dense(cells.groups[0][: 4 * BANK])
+    means = np.array([cells.mean(rows) for rows in cells.groups])
+    sizes = np.array([len(rows) for rows in cells.groups])
+    solve = np.linalg.pinv(cells.members * np.sqrt(sizes)[:, None]) * np.sqrt(sizes)
+    effects = solve @ (means - means[0])
+    squares = np.square(effects).sum(1)
+    chance = controls.var(0).sum() * (np.square(solve) @ (1 / sizes) + 1 / sizes[0])
+    spread = (controls @ effects.T).var(0) / np.maximum(squares, 1e-30)
+    return np.sqrt(np.maximum(squares - chance, 0) / np.maximum(spread, 1e-30)).clip(0.01, 10)

@@ -47,7 +47,7 @@ def load(path: Path, device: torch.device, genes: Iterable[Name] | None) -> Fitt
     labels = _labels(path.with_name("ptb_targets.pkl"))
     try:
         (hidden, width), latents = state["encoder.layers.0.weight"].shape, len(state["mechanisms.weight"])
-        options = Options(hidden=hidden, residuals=False)
+        options = Options(hidden=hidden, residuals=False, rectify=True)
         recipe = Paper(width, len(labels), latents, options, torch_generator(0))
         recipe.load_state_dict(recipe.state_dict() | state)
     except (RuntimeError, ValueError):

@@ -1,0 +1,118 @@
+"""Frozen latents and targets, and whether a graph's score on them can mean anything."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ikl.core.environments import Environments
+from ikl.core.graph import Graph
+from ikl.core.names import Name, Names, canonical, listing
+from ikl.latent import effects
+from ikl.latent.cells import Cells, condition_name
+from ikl.latent.linearity import only_linear_shifts
+from ikl.latent.result import SCORED, UNIDENTIFIED, UNINFORMATIVE
+
+LEAST_RETAINED = 0.25
+
+
+class Representation:
+    """The latents `u` of some cells. `alive` marks those that the model itself does not know to be dead."""
+
+    def __init__(
+        self, cells: Cells, u: pd.DataFrame, targets: Mapping[Name, list[Name]], alive: np.ndarray | bool
+    ) -> None:
+        self.cells, self.u, self.targets = cells, u, targets
+        self.scores = effects.differences(cells)
+        self.active = _varying(u.to_numpy())
+        self.kept = u.loc[:, self.active]  # the latents that can be scored
+        self.retained = self.most_retained = 0.0
+        if self.active.any():
+            values = self.kept.to_numpy()
+            self.retained, self.most_retained = effects.retained(cells, self.scores, values)
+            self.active[self.active] = effects.follows_genes(cells, values)
+        self.active &= alive
+
+    def verdict(self, graph: Graph, absorbs_graph: bool) -> tuple[str, str]:
+        """The verdict and its reason. `graph` is the model's own."""
+        if not self.active.any():
+            return UNINFORMATIVE, "Every latent is dead: none follows the genes."
+        if self.most_retained < LEAST_RETAINED:
+            return (
+                UNINFORMATIVE,
+                "The latents have lost the differences between environments that the data show.",
+            )
+        only = "so the value holds for this representation only."
+        if absorbs_graph:
+            return UNIDENTIFIED, f"The model would fit the cells as well with another graph, {only}"
+        place = {latent: j for j, latent in enumerate(self.kept.columns)}
+        parents = [sorted(place[p] for p in graph.parents[latent] if p in place) for latent in place]
+        if only_linear_shifts(self.kept.to_numpy(), self.cells.groups, parents):
+            return (
+                UNIDENTIFIED,
+                f"The latents show only linear mechanisms and shifts, which fix no graph, {only}",
+            )
+        return SCORED, "The latents show more than linear mechanisms and shifts."
+
+    def environments(self) -> Environments:
+        """One environment per condition, which intervenes on its labels' targets."""
+        conditions, kept = self.cells.conditions, set(self.kept.columns)
+        names = [condition_name(condition) for condition in conditions]
+        names[0] = "(control)" if "control" in Names(names[1:]) else "control"
+        hit = [
+            [t for label in condition for t in self.targets[label] if t in kept] for condition in conditions
+        ]
+        sources = {name: self.kept.iloc[rows] for name, rows in zip(names, self.cells.groups)}
+        return Environments(sources, dict(zip(names, hit)), categorical=False)
+
+    def notes(self) -> list[str]:
+        """What was left out, and what the cells cannot show."""
+        notes = []
+        if left := [latent for latent in self.u.columns if latent not in self.kept.columns]:
+            notes.append(
+                f"Left out with their edges, being constant or a sum of other latents: {listing(left)}."
+            )
+        if np.isnan(self.retained):
+            notes.append(
+                "No perturbation shows an effect in these cells, so they say little about any graph."
+            )
+        return notes
+
+    def by_latent(self) -> pd.DataFrame:
+        """Whether each latent is active, and the labels that target it."""
+        labels = canonical(self.targets)
+        aimed = [[label for label in labels if latent in self.targets[label]] for latent in self.u.columns]
+        return pd.DataFrame({"active": self.active, "labels": aimed}, self.u.columns).rename_axis("latent")
+
+    def by_label(self) -> pd.DataFrame:
+        """Whether each label's targets move in mean or spread. One never applied alone is judged in company."""
+        cells, values, rows = self.cells, self.u.to_numpy(), {}
+        control, moved = effects.Profile.of(values[cells.groups[0]]), effects.affected(cells, self.scores)
+        for label, applied in zip(cells.labels, cells.members.T):
+            codes = np.flatnonzero(applied)
+            codes = codes[:1] if len(cells.conditions[codes[0]]) == 1 else codes
+            own = effects.Profile.of(values[np.isin(cells.codes, codes)])
+            change, noise = own.against(control)
+            change = change.reshape(2, -1)[:, self.u.columns.get_indexer(self.targets[label])]
+            limit = -special.stdtrit(
+                2 * min(own.n, control.n) - 2, effects.LEVEL / 4 / len(cells.labels)
+            ) * np.sqrt(noise)
+            rows[label] = {
+                "targets": self.targets[label],
+                "cells": own.n,
+                "shift": max(change[0], key=abs, default=np.nan),  # in standard deviations
+                "moves": bool(change.size and (np.abs(change).max(0) > limit).all()),
+                "effect": any(code in moved for code in codes),
+            }
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("label")
+
+
+def _varying(u: np.ndarray) -> np.ndarray:
+    """Which latents are neither constant nor a linear function of earlier ones, within float32's rounding."""
+    varying = u.std(0) > 1e-6 * np.abs(u).max(0)
+    if varying.any() and len(u) > 2 * varying.sum():
+        live = u[:, varying] - u[:, varying].mean(0)
+        left = np.linalg.qr(live / np.linalg.norm(live, axis=0), "r").diagonal()
+        varying[varying] = np.abs(left) > 1e-5
+    return varying

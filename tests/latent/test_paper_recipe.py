@@ -1,0 +1,219 @@
+import numpy as np
+import pytest
+from scipy import sparse
+
+torch = pytest.importorskip("torch")
+
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
+
+from ikl.latent import DiscrepancyVAE, mmd, paper_chain, score  # noqa: E402
+from ikl.latent.cells import Cells  # noqa: E402
+from ikl.latent.reading import read_table  # noqa: E402
+from ikl.latent.vae import networks, stepping  # noqa: E402
+from ikl.latent.vae.objective import batches  # noqa: E402
+from ikl.latent.vae.training import torch_generator  # noqa: E402
+from tests.benchmarks.vae import checks, stepper_for  # noqa: E402
+
+WORLD = paper_chain("orthonormal")
+FRAME, _ = WORLD.data(128)
+CELLS = read_table(FRAME).cells(None)
+CPU = torch.device("cpu")
+VARIANTS = [
+    {},
+    {"mechanism": "neural", "decoder": "polynomial"},
+    {"intervention": "do", "decoder": "linear"},
+    {"mechanism": "neural", "intervention": "do"},
+    {"discrepancy": False},
+    {"discrepancy": False, "intervention": "do"},
+    {"causal": False, "residuals": False},
+]
+
+
+def trained(cells=FRAME, epochs=8, **options):
+    return DiscrepancyVAE(5, recipe="paper", epochs=epochs, **options).fit(cells, targets=WORLD.targets)
+
+
+@pytest.mark.parametrize("options", VARIANTS, ids=str)
+def test_every_variant_learns_the_effects(options):
+    vae = trained(learning_rate=0.01, hidden=32, **options)
+    errors = vae.evaluate(WORLD.data(128, 1)[0]).means.loc["singles", "mmd"]
+    assert errors["model"] < errors["no effect"] * (0.5 if options.get("discrepancy", True) else 0.8)
+    assert vae.targets == WORLD.targets
+    assert vae.best_epoch == vae.history["validation"][4:].idxmin()
+    assert options.get("causal", True) or not vae.graph.edges
+
+
+@pytest.mark.parametrize("cut", [False, True])
+def test_linear_mechanisms_equal_the_recursion(cut):
+    rng = torch_generator(0)
+    mechanisms, z = networks.LinearMechanisms(4, rng), torch.randn(6, 4, generator=rng)
+    mechanisms.weight.data = torch.randn(4, 4, generator=rng)
+    shift = torch.tensor([[0, 2.0, 0, 0]])
+    wanted = torch.zeros(6, 4)
+    for j in range(4):
+        own = wanted[:, :j] @ mechanisms.weight.data[:j, j] + z[:, j]
+        wanted[:, j] = shift[0, j] + (0 if cut and j == 1 else own)
+    torch.testing.assert_close(mechanisms(z, shift, (shift == 0).float() if cut else None), wanted)
+
+
+def test_neural_mechanisms_follow_their_edges_only():
+    rng = torch_generator(0)
+    mechanisms, z = networks.NeuralMechanisms(4, rng), torch.randn(6, 4, generator=rng)
+    mechanisms.weight.data = torch.zeros(4, 4)
+    mechanisms.weight.data[1, 3] = 1
+    shift = torch.tensor([[0, 2.0, 0, 0]])
+    assert (mechanisms(z, shift) != mechanisms(z, 0 * shift)).any(0).tolist() == [False, True, False, True]
+    assert (mechanisms(z, shift, (shift == 0).float())[:, 1] == 2).all()
+
+
+def test_the_polynomial_has_every_monomial_once():
+    assert sorted(networks.Polynomial(2, 3)(torch.tensor([2.0, 3.0])).tolist()) == [
+        2,
+        3,
+        4,
+        6,
+        8,
+        9,
+        12,
+        18,
+        27,
+    ]
+
+
+def test_the_loss_is_the_papers():
+    stepper, plan = stepper_for(CELLS, CPU)
+    stage, model = stepper.stage, stepper.stage.model
+    x, noise = torch.tensor(CELLS.x[plan[0]]), torch.randn(32, 5, generator=torch_generator(0))
+    with torch.no_grad():
+        found = stage.loss(x, torch.tensor(CELLS.codes[plan[0]]), noise)
+        controls, real = (x - model.centre).chunk(2)
+        mean, variance = model.encoder(controls)
+        label = CELLS.codes[plan[0, -1]] - 1
+        shift = model.labeller.strength[label] * model.labeller.layers(torch.eye(5)[label]).softmax(0)
+        z, spread = mean + variance.sqrt() * noise, torch.inverse(torch.eye(5) - model.mechanisms.weight)
+        residual = controls - model.decoder(z @ spread)
+        normal = torch.distributions.Normal
+        parts = [
+            float(residual.square().mean() / (2 * CELLS.x[:128].var(0).mean() / 4)),
+            float(
+                torch.distributions.kl_divergence(normal(mean, variance.sqrt()), normal(0, 1)).sum(1).mean()
+                / 10
+            ),
+            mmd(model.decoder((z + shift) @ spread) + residual, real, width=200, unbiased=True),
+            float(model.mechanisms.weight.abs().sum()),
+        ]
+    np.testing.assert_allclose(found, [np.dot(parts, [1, 1, 1, 0.1]), *parts], rtol=1e-4)
+
+
+def test_the_schedules_are_the_papers():
+    stage, seen = stepper_for(CELLS, CPU)[0].stage, {}
+    for epoch in (4, 5, 9, 10, 49, 50, 99):
+        stage.schedule(epoch)
+        seen[epoch] = [float(stage.weights[2]), float(stage.weights[1]), float(stage.temperature)]
+    wanted = [
+        [0, 0, 1],
+        [1 / 45, 0, 1],
+        [5 / 45, 0, 1],
+        [6 / 45, 1 / 40, 1],
+        [1, 1, 1],
+        [1, 1, 2.98],
+        [1, 1, 100],
+    ]
+    np.testing.assert_allclose(list(seen.values()), wanted, rtol=1e-6)
+
+
+def test_batches_hold_one_perturbation_and_drop_no_cell():
+    cells = CELLS.take(np.arange(len(CELLS) - 125))  # three cells of the last label are left
+    plan = batches(cells, 32, np.random.default_rng(0))
+    codes = cells.codes[plan]
+    assert not codes[:, :32].any() and (codes[:, 32:] == codes[:, -1:]).all()
+    assert set(plan.ravel()) == set(range(len(cells)))
+
+
+def test_the_variance_has_a_floor():
+    encoder = networks.Encoder(3, 4, 2, torch_generator(0))
+    encoder.layers[2].bias.data -= 1e4
+    assert encoder(torch.ones(1, 3))[1].log().isfinite().all()
+
+
+def test_folding_the_graph_into_the_decoder_changes_nothing():
+    vae, held = trained(learning_rate=0.01), WORLD.data(128, 1)[0]
+    model = vae.fitted.recipe
+    model.mechanisms.weight.data += 0.2 * torch.ones(5, 5).triu(1)
+    before = score(vae, held, estimator="gaussian")
+    first = model.decoder[0].weight
+    first.data = first.data @ torch.inverse(torch.eye(5) - model.mechanisms.weight.data).T
+    model.mechanisms.weight.data.zero_()
+    after = score(vae, held, estimator="gaussian")
+    assert (len(before.graph.edges), len(after.graph.edges)) == (10, 0)
+    assert before.verdict == after.verdict == "graph not identified"
+    np.testing.assert_allclose(after.prediction.table, before.prediction.table, atol=1e-4)
+
+
+def test_a_collapsed_encoder_is_uninformative():
+    vae = trained(epochs=1)
+    vae.fitted.recipe.encoder.layers[2].weight.data *= 1e-3
+    assert score(vae, FRAME).verdict == "uninformative representation"
+
+
+def test_the_gpu_checks_hold_on_this_device():
+    device = stepping.choose_device("auto")
+    assert [name for name, holds in checks(device) if not holds] == []
+
+
+def test_sparse_cells_stream_to_the_same_weights(monkeypatch):
+    thin = Cells(sparse.csr_array(CELLS.x), CELLS.genes, CELLS.codes, CELLS.conditions)
+    monkeypatch.setattr(stepping, "BLOCK_BYTES", 4 * 10 * 64 * 3)
+    found = []
+    for cells, room in ((CELLS, 0), (thin, 2**30), (thin, 0)):
+        monkeypatch.setattr(stepping, "DENSE_BYTES", room)
+        stepper, plan = stepper_for(cells, CPU)
+        found.append([stepper.epoch(plan, 1.0, torch_generator(0)).tolist(), stepper.resident])
+    assert found == [[found[0][0], resident] for resident in (True, True, False)]
+
+
+class Recording(TorchDispatchMode):
+    """What a CUDA graph does: note each operation with its very tensors, to run them again without Python."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+        result = operation(*arguments, **keywords or {})
+        if operation.namespace == "aten":
+            self.calls.append((operation, arguments, keywords or {}, result))
+        return result
+
+    @torch.no_grad()
+    def replay(self):
+        for operation, arguments, keywords, result in self.calls:
+            again = operation(*arguments, **keywords)
+            if isinstance(result, torch.Tensor) and again.data_ptr() != result.data_ptr():
+                result.data.copy_(again)
+
+
+@pytest.mark.parametrize("options", VARIANTS, ids=str)
+def test_a_recorded_step_can_be_replayed(options):
+    (eager, plan), (replayed, _) = (stepper_for(CELLS, CPU, epochs=4, **options) for _ in range(2))
+    before = {name: tensor.clone() for name, tensor in replayed.state().items()}
+    with Recording() as recording:
+        replayed.step()
+    names = {operation.overloadpacket.__name__ for operation, *_ in recording.calls}
+    assert not names & {
+        "_local_scalar_dense",
+        "nonzero",
+        "lift_fresh",
+        "_linalg_check_errors",
+        "normal_",
+        "randn",
+    }
+    replayed.load(before)
+    replayed.advance = recording.replay
+    for epoch in (0, 3):
+        means = [
+            s.epoch(plan[::-1].copy(), s.stage.schedule(epoch) / (epoch + 1), torch_generator(epoch))
+            for s in (eager, replayed)
+        ]
+        torch.testing.assert_close(*means)
+    torch.testing.assert_close(eager.state(), replayed.state())
