@@ -72,6 +72,7 @@ class SampleBackend(Backend):
     """A backend that estimates from rows, and so also supplies what uncertainty is made of."""
 
     rows: Rows
+    in_sample = True  # whether `joint_log_densities` are fitted to the rows that they score
     resolution = 0.0  # the smallest change in nats that is more than the estimator's own misfit
 
     @abstractmethod

@@ -37,6 +37,7 @@ class MonteCarlo(SampleBackend):
     """
 
     name = "Monte Carlo"
+    in_sample = False
 
     def __init__(self, envs: Environments, estimator: str, seed: int) -> None:
         self._choice, self._seed = estimator, seed

@@ -39,8 +39,9 @@ class Uncertainty:
         spread = self._measure(_likely_best(values, entries.degrees.sum(1)))
         if baseline.families is None:
             shift, second, third = self._null().T
-            # At IKL = 0 the rows' spread is twice the true variance, and far from 0 it is right.
-            self.stderr = np.sqrt(np.maximum(spread - second / 2, second))
+            # In sample, the rows' spread is twice the true variance at IKL = 0, and right far from it.
+            variance = np.maximum(spread - second / 2, second) if backend.in_sample else spread + second
+            self.stderr = np.sqrt(variance)
             self.p_values = np.where(
                 second > 0, _tail(values + shift, second, third), self._spread.tail(values, self.stderr)
             )
