@@ -1,6 +1,7 @@
 """The nonlinear estimator against known densities, and on awkward data."""
 
 import pickle
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -36,13 +37,13 @@ def test_held_out_predictions_equal_refits():
     x, weights, bounds = rng.normal(3, 2, (3, 60)), rng.random(60), np.array([0, 25, 25, 40, 60])
     y = x[0] - x[1] + x[2] + rng.normal(size=60)
     smoother = Smoother(weights, bounds, 60)
-    smoother.add({"a": x[:1]})
-    smoother.add({"b": x[1:]}, each=True)
-    fit = smoother.fit(y, "ab")
+    smoother.add({("a",): x[:1]})
+    smoother.add({("b",): x[1:]}, each=True)
+    fit = smoother.fit(y, smoother.blocks)
     variances = np.cov(x, aweights=weights, ddof=0).diagonal()
-    ridge = np.diag([0, *variances * [fit.penalties[name] for name in "abb"]])
+    ridge = np.diag([0, *variances * [fit.penalties[name,] for name in "abb"]])
     design = np.vstack([np.ones(60), x])
-    for start, stop in zip(bounds, bounds[1:]):
+    for start, stop in pairwise(bounds):
         others = weights * ((np.arange(60) < start) | (np.arange(60) >= stop))
         slopes = np.linalg.solve(design * others @ design.T + ridge, design * others @ y)
         np.testing.assert_allclose(fit.held_out[start:stop], (slopes @ design)[start:stop], atol=1e-6)
@@ -270,6 +271,24 @@ def test_default_scores_match_monte_carlo(kind):
         assert (
             found.value == pytest.approx(made.ikl(edits[edit]), rel=share, abs=0.02) and found.p_value < 0.01
         )
+
+
+def test_the_observational_fit_is_not_refuted_where_it_has_no_rows():
+    made = world("additive", 2, targets=4)
+    assert (
+        ikl.score(made.environments(1000, 0, ikl.Environments), made.graph(), fit="observational").p_value
+        > 0.05
+    )
+
+
+def test_the_observational_fit_matches_the_gaussian_value():
+    truth = ikl.GaussianModel({"X": ikl.Linear(), "Y": ikl.Linear({"X": 1.0})})
+    envs = ikl.Environments.from_model(
+        truth, {"obs": [], "up": [ikl.shift("X", 1.0)], "on": [ikl.shift("Y", 1.0)]}
+    )
+    exact = ikl.score(envs, [("Y", "X")], fit="observational").value
+    found = ikl.score(envs.sample(5000), [("Y", "X")], fit="observational", estimator="nonlinear")
+    assert found.value == pytest.approx(exact, rel=0.15)
 
 
 def test_projection_points_to_the_gaussian_estimator():

@@ -63,7 +63,7 @@ def coverage(repeats=200, worlds=5):
             rng, here = np.random.default_rng(repeat), made[repeat % worlds]
             envs = here.environments(rng.integers(300, 1001), 1000 + repeat, ikl.Environments)
             edits = list(here.neighbours())
-            chosen = {edit: parents for edit, parents in (edits[i] for i in rng.permutation(len(edits)))}
+            chosen = dict(edits[i] for i in rng.permutation(len(edits)))
             graphs = {"truth": here.graph()} | {edit: here.graph(p) for edit, p in chosen.items()}
             exact = {"truth": 0.0} | {e: 0.0 if e == "zero" else here.ikl(p) for e, p in chosen.items()}
             alone = ikl.score(envs, here.graph(), estimator="nonlinear")

@@ -20,6 +20,7 @@ from ikl.core.errors import IKLError
 from ikl.core.model import Model
 
 ROWS = 60_000  # more rows than this are thinned
+CHANGED = 0.001  # the p-value below which a conditional differs from the observational one
 SKETCHED = 64  # families in one batch of sketches
 
 Job = tuple[Family, Fit | int]  # a shared mechanism, or one environment's own conditional
@@ -100,14 +101,23 @@ class Nonlinear(SampleBackend):
 
     def cross_entropies(self, families: Sequence[Family], fit: Fit) -> np.ndarray:
         summaries = self._summarised([(family, fit) for family in families])
-        return np.array([summary.losses for summary in summaries]).reshape(
-            len(families), len(self.rows.sizes)
-        )
+        alike = self._alike(families, fit)
+        cross = np.array([summary.losses for summary in summaries]).reshape(alike.shape)
+        return np.where(alike, self.entropies(families, alike), cross)
+
+    def _alike(self, families: Sequence[Family], fit: Fit) -> np.ndarray:
+        """Where an environment's own conditional stands in for the observational one: no test tells them apart.
+
+        A curve fitted to observational rows says nothing of the regions that an intervention reaches, and
+        its error there would refute the true graph.
+        """
+        targeted = self.layout.targeted(families)
+        return np.zeros_like(targeted) if fit == "pooled" else ~targeted & ~(self.changes(families) < CHANGED)
 
     def log_densities(
         self, families: Sequence[Family], fit: Fit, own: np.ndarray
     ) -> Iterator[tuple[int, np.ndarray]]:
-        table, positions = self._table, self.rows.subsample_positions
+        table, positions, own = self._table, self.rows.subsample_positions, own | self._alike(families, fit)
         places = [where[at] for where, at in zip(table.places, positions)]
         jobs: list[Job] = [(family, fit) for family in families]
         jobs += [(families[f], int(e)) for f, e in np.argwhere(own)]
@@ -161,7 +171,7 @@ class Nonlinear(SampleBackend):
         """
         differ = np.array([a != b for a, b in zip(families, others)], bool)
         gaps = self.losses(families, "pooled") - self.losses(others, "pooled")
-        missed = 0.8 * self.rows.effective.sum() ** -0.4 * gaps
+        missed = 0.8 * self.rows.effective.sum() ** -0.4 * np.clip(gaps, -0.7, 0.7)
         errors = self._excesses(families) ** 2 + self._excesses(others) ** 2 + missed**2
         return super().difference_floors(families, others) + differ * errors
 

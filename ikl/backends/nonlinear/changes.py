@@ -17,7 +17,7 @@ def change_p_values(table: Table, family: Family, residuals: np.ndarray) -> np.n
     """
     node, parents = family[0], family[1] + table.covariates
     observational = ~table.targets.any(0)
-    baseline = observational if observational.any() else ~table.targets[node]
+    baseline = np.where(observational.any(), observational, ~table.targets[node])
     bases = [table.basis(parent) for parent in parents]
     lines = [basis.line for basis in bases]
     rest = [block for basis in bases for block in (basis.smooth, *basis.extras)]

@@ -106,16 +106,17 @@ def _gains(tables: list[np.ndarray], width: int, inflation: float, level: float)
 def _tests(tables: list[np.ndarray], width: int) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
     """Chi-squared statistics for a curve that all environments share, for one of each, and for a single term."""
     count = 5 if width <= 40 else 3
-    scores, grams = zip(*(_moments(table, width, count) for table in tables))
+    scores, grams = map(np.array, zip(*(_moments(table, width, count) for table in tables)))
     size = sum(table.shape[1] for table in tables)
     own = np.arange(len(grams[0])) % (len(grams[0]) // count) == np.arange(width)[:, None]
-    score, gram = sum(scores), sum(grams)
+    score, gram = scores.sum(0), grams.sum(0)
     yield *_explained(score, gram, own), size
     single = np.where(own, 0, score**2 / (gram.diagonal() + 1e-3)).max(2)
     yield single - 2 * np.log(len(gram)), np.ones((2, width)), size
     apart = [_explained(s, g, own) for s, g, t in zip(scores, grams, tables) if t.shape[1] > 4 * len(g)]
     if len(apart) > 1:
-        yield sum(a[0] for a in apart), sum(a[1] for a in apart), size
+        statistic, freedom = np.sum(apart, 0)
+        yield statistic, freedom, size
 
 
 def _moments(table: np.ndarray, width: int, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -27,7 +27,8 @@ def fit_conditional(table: Table, family: Family, at: np.ndarray, weights: np.nd
     """Cross-fit a family to the weighted rows at the sorted positions `at`."""
     node, parents = family[0], family[1] + table.covariates
     response = table.response(node)
-    log_density, residuals, freedom, misfit = response.offset[at], [], 0.0, 0.0
+    log_density, freedom, misfit = response.offset[at], 0.0, 0.0
+    residuals: list[np.ndarray] = []
     free, classes = ~table.held(node)[at], response.classes[at]
     for low, middle, high in _splits(np.bincount(response.classes[~table.held(node)], minlength=1)):
         rows = np.flatnonzero(free & (classes >= low) & (classes < high))

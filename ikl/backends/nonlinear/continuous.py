@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ikl.backends.nonlinear.columns import SMOOTH
-from ikl.backends.nonlinear.design import Design
+from ikl.backends.nonlinear.design import LINES, Design
 from ikl.backends.nonlinear.inverse import inverse_density, leanings
 from ikl.backends.nonlinear.location import Located, Scale, locate
 from ikl.backends.nonlinear.mixture import mixture_density
@@ -39,7 +39,8 @@ def continuous_density(
     misfit, suspects = _misfit(design, base, fit), []
     if design.bases and design.rows >= 100:
         leaning = leanings(node, design)
-        suspects = [place for place in np.argsort(-leaning) if leaning[place] > LEANING]
+        least = LEANING * (1 if len(leaning) <= MIXED else 4)  # with many parents a try is slow
+        suspects = [place for place in np.argsort(-leaning) if leaning[place] > least]
     if misfit is not None:
         if (mixed := _mixed(design, fit, misfit.needed)) is not None:
             densities.append(mixed)
@@ -75,7 +76,7 @@ def _misfit(design: Design, base: Smoother, fit: Located) -> Misfit | None:
     spread = np.sqrt(residuals**2 @ design.weights / design.size) + TINY
     shapes = np.sqrt(2) * np.cos(order * fit.noise.ranks.astype(np.float32))
     targets = np.vstack([shapes, fit.y / spread, 1.5 * np.log(np.abs(residuals) / spread + 0.3)])
-    lines, none = base.blocks["lines"], np.zeros(0, int)
+    lines, none = base.blocks[LINES], np.zeros(0, int)
     own = [
         np.r_[line, base.blocks.get(("smooth", j), none), base.blocks.get(("rough", j), none)[:SMOOTH]]
         for j, line in enumerate(lines)

@@ -1,15 +1,15 @@
 """A family's features on some rows: main effects, and the further terms that residuals ask for."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
-from ikl.backends.nonlinear.smoother import Smooth, Smoother
+from ikl.backends.nonlinear.smoother import Smooth, Smoother, Term
 from ikl.backends.nonlinear.table import FOLDS, Table
 
+LINES: Term = ("lines",)
 FEWEST = 12  # rows below which parents are ignored
 ROUGH = 10  # spline functions in the first step past the smooth ones
 PRODUCTS = 15  # products of two parents that one round tries
@@ -42,20 +42,20 @@ class Design:
         self.rows = np.count_nonzero(weights)
         self.bases = [table.basis(parent) for parent in parents] if self.rows >= FEWEST else []
         self.lines = np.array([basis.line[self.at] for basis in self.bases])
-        self.mains: dict[Hashable, np.ndarray] = {}
+        self.mains: dict[Term, np.ndarray] = {}
         for j, basis in enumerate(self.bases):
             self.mains["smooth", j] = self._cut(basis.smooth)
             self.mains |= {("extra", j, i): self._cut(extra) for i, extra in enumerate(basis.extras)}
-        self.start = ["lines", *self.mains]
-        self._made: dict[Hashable, np.ndarray] = {}
+        self.start = [LINES, *self.mains]
+        self._made: dict[Term, np.ndarray] = {}
 
     def _cut(self, features: np.ndarray) -> np.ndarray:
         return features if isinstance(self.at, slice) else features.take(self.at, 1)
 
-    def smoother(self, weights: np.ndarray, names: Iterable[Hashable] = ()) -> Smoother:
+    def smoother(self, weights: np.ndarray, names: Iterable[Term] = ()) -> Smoother:
         """A regression on the main effects and these further terms."""
         smoother = Smoother(weights, self.bounds, self.size)
-        smoother.add({"lines": self.lines}, each=True)
+        smoother.add({LINES: self.lines}, each=True)
         smoother.add(self.mains | {name: self._made[name] for name in names if name in self._made})
         return smoother
 
@@ -72,12 +72,12 @@ class Design:
                 break
             tried |= dict.fromkeys(new)
             smoother.add({name: self._make(name) for name in new if name not in smoother.blocks})
-            smooth = smoother.fit(target, dict.fromkeys(["lines", *smooth.penalties, *new]), smooth, noise)
+            smooth = smoother.fit(target, dict.fromkeys([LINES, *smooth.penalties, *new]), smooth, noise)
             if not smooth.penalties.keys() & new:
                 break
         return smooth
 
-    def _make(self, name: tuple) -> np.ndarray:
+    def _make(self, name: Term) -> np.ndarray:
         if name not in self._made:
             kind, *parents = name
             if kind.startswith("rough"):
@@ -99,20 +99,20 @@ class Design:
         level = smooth.held_out[here].copy()
         left, right = [np.ones((1, len(rows)))], [level[None]]
         for name, slopes in smooth.slopes.items():
-            if name == "lines" or name[1] == 0:
+            if name == LINES or name[1] == 0:
                 own, others = self._factors(name, here)
                 right.append(slopes[fold, : len(own) * len(others)].reshape(len(own), -1) @ others)
                 left.append(own[:, rows])
                 level -= np.einsum("ij,ij->j", own[:, here], right[-1])
         return np.concatenate(left, dtype=np.float32).T @ np.concatenate(right, dtype=np.float32)
 
-    def _factors(self, name: Any, here: slice) -> tuple[np.ndarray, np.ndarray]:
+    def _factors(self, name: Term, here: slice) -> tuple[np.ndarray, np.ndarray]:
         """A term as products of the first parent's functions, on all rows, with the others', on some."""
         if name[0] == "surface":
             return self._damped(0), self._damped(name[2])[:, here]
         if name[0] == "product":
             return self._plain[:1], self._plain[list(name[2:]), here].prod(0)[None]
-        own = self.lines[:1] if name == "lines" else (self.mains | self._made)[name]
+        own = self.lines[:1] if name == LINES else (self.mains | self._made)[name]
         return own, np.ones((1, here.stop - here.start))
 
     def _centred(self, features: np.ndarray) -> np.ndarray:
@@ -128,14 +128,14 @@ class Design:
     def _low(self) -> list[np.ndarray]:
         return [self._centred(self._cut(basis.low)) for basis in self.bases]
 
-    def _wanted(self, smoother: Smoother, target: np.ndarray, smooth: Smooth, first: bool) -> list[tuple]:
+    def _wanted(self, smoother: Smoother, target: np.ndarray, smooth: Smooth, first: bool) -> list[Term]:
         """Terms worth a try. Their scores are not adjusted for the terms in the fit, so they only shortlist."""
         pull = smoother.weights * (target - smooth.fitted)
         pull = (pull / (np.sqrt(pull @ pull) or 1.0)).astype(np.float32)
-        wanted: list[tuple] = [
+        wanted: list[Term] = [
             (finer, j)
             for j in range(len(self.bases))
-            for coarser, finer, most in (("smooth", "rough", 4.5), ("rough", "roughest", 5.5))
+            for coarser, finer, most in (("smooth", "rough", 4.5), ("rough", "roughest", 4.0))
             if smooth.freedom.get((coarser, j), 0) > most
         ]
         if len(self.bases) < 2:
@@ -148,7 +148,7 @@ class Design:
         return wanted + self._products(pull, busy, 0 if first else 9) + self._surfaces(pull, busy)
 
     def _link(self, smoother: Smoother, target: np.ndarray) -> np.ndarray:
-        at = smoother.blocks["lines"]
+        at = smoother.blocks[LINES]
         gram = smoother.gram[at[:, None], at]
         slopes = np.linalg.solve(gram + np.eye(len(at)), smoother.products(target[None])[at, 0])
         share = smoother.weights / smoother.weights.sum()
@@ -161,12 +161,12 @@ class Design:
         scores = np.triu(_scores(self._plain, self._plain, pull), 1)
         return np.sort(np.argsort(-np.maximum(scores.max(0), scores.max(1)))[:SCREENED])
 
-    def _products(self, pull: np.ndarray, busy: np.ndarray, least: float) -> list[tuple]:
+    def _products(self, pull: np.ndarray, busy: np.ndarray, least: float) -> list[Term]:
         plain = self._plain[busy]
         pairs = np.array(list(combinations(range(len(busy)), 2)))
         scores = _scores(plain, plain, pull)[*pairs.T]
         best = np.argsort(-scores, kind="stable")[:PRODUCTS]
-        wanted: list[tuple] = [("product", *busy[pair]) for pair in pairs[best[scores[best] >= least]]]
+        wanted: list[Term] = [("product", *busy[pair]) for pair in pairs[best[scores[best] >= least]]]
         if len(busy) > 2:
             scores = _scores(plain[pairs[:, 0]] * plain[pairs[:, 1]], plain, pull)
             scores[pairs[:, 1:] >= np.arange(len(busy))] = 0
@@ -174,7 +174,7 @@ class Design:
                 wanted += [("product", *busy[pairs[pair]], busy[third])] if scores[pair, third] > 12 else []
         return wanted
 
-    def _surfaces(self, pull: np.ndarray, busy: np.ndarray) -> list[tuple]:
+    def _surfaces(self, pull: np.ndarray, busy: np.ndarray) -> list[Term]:
         low, sizes = np.concatenate([self._low[j] for j in busy]), np.array([len(self._low[j]) for j in busy])
         starts, cells = np.cumsum(sizes) - sizes, np.outer(sizes, sizes)
         totals = np.add.reduceat(np.add.reduceat(_scores(low, low, pull), starts), starts, 1)

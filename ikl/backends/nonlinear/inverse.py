@@ -4,7 +4,7 @@ q(y | c, others) ∝ q(y | others) · q(c | y, others). Where the edge points th
 simple although their product is not.
 """
 
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -69,7 +69,7 @@ def inverse_density(node: int, design: Design, fit: Located, child: int) -> np.n
     edges = np.r_[1.5 * grid[0] - grid[1] / 2, (grid[1:] + grid[:-1]) / 2, 1.5 * grid[-1] - grid[-2] / 2]
     widths, cells = np.diff(edges).astype(np.float32), np.searchsorted(edges[1:-1], fit.y)
     result = np.empty(len(at))
-    for fold, (start, stop) in enumerate(zip(after.bounds, after.bounds[1:])):
+    for fold, (start, stop) in enumerate(pairwise(after.bounds)):
         here, index = slice(start, stop), np.arange(stop - start)
         # Each row's own value stands in for its cell, so a peak between grid points cannot be overrated.
         values = np.repeat(grid.astype(np.float32)[:, None], stop - start, 1)

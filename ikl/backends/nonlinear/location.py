@@ -48,7 +48,7 @@ def _promising(base: Smoother, scales: Sequence[Scale]) -> Sequence[Scale]:
         np.log(np.maximum(y**2 @ base.weights - explained, 1e-12)) / 2 - jacobians @ base.weights / base.size
     )
     # Noise that grows with the parents makes the last scale, the user's own, look worse than it is.
-    return [s for s, loss, slack in zip(scales, losses, (0.1, 0.6)) if loss <= losses.min() + slack]
+    return [s for s, loss, slack in zip(scales, losses, (0.1, 1.5)) if loss <= losses.min() + slack]
 
 
 def _locate(

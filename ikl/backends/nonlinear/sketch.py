@@ -1,5 +1,7 @@
 """A quick, rough version of the estimator, for searches and baselines over thousands of families."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -35,7 +37,7 @@ class Sketch:
         table, targets = self.table, self.table.targets[node]
         parts = []
         if not targets.all():
-            rows = ~targets[table.env] & (self._turn < max(SHARED // np.count_nonzero(~targets), 2))
+            rows = ~targets[table.env] & (self._turn < max(SHARED // int((~targets).sum()), 2))
             parts.append(_Part(table, node, np.flatnonzero(rows), 1 - targets.mean()))
         for e in np.flatnonzero(targets & ~table.fixed[node]):
             parts.append(
@@ -90,9 +92,7 @@ class _Part:
         return x.astype(np.float32)
 
     def loss(self, parents: tuple[int, ...]) -> float:
-        blocks = [
-            self._features.get(parent, lambda parent=parent: self._parent(parent)) for parent in parents
-        ]
+        blocks = [self._features.get(parent, partial(self._parent, parent)) for parent in parents]
         loss = 0.0
         if len(self.indicators) > 1:
             loss += self._class_loss(_features(blocks, len(self.at), self.indicators[0]))
@@ -143,7 +143,7 @@ def _features(blocks: list[np.ndarray], n: int, y: np.ndarray) -> np.ndarray:
     return np.concatenate(rows)
 
 
-def _projection(x: np.ndarray):  # type: ignore[no-untyped-def]
+def _projection(x: np.ndarray) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
     """The least-squares projection onto these features, and its degrees of freedom."""
     gram = (x @ x.T).astype(float)
     ridge = 2e-5 * gram.diagonal() + 1e-3

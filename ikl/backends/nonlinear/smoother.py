@@ -1,23 +1,25 @@
 """Weighted ridge regression that picks its own penalties and predicts each fold from the others."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 SPARSITY = 4.0  # a lone feature stays if its squared z-score passes 1 + SPARSITY
+Term = tuple[Any, ...]  # the name of a block of features: its kind, and then the places of its parents
 
 
 @dataclass(frozen=True)
 class Smooth:
     """A tuned regression: the blocks that it kept, with their penalties and degrees of freedom."""
 
-    penalties: dict[Hashable, float]
-    freedom: dict[Hashable, float]
+    penalties: dict[Term, float]
+    freedom: dict[Term, float]
     fitted: np.ndarray
     held_out: np.ndarray
-    slopes: dict[Hashable, np.ndarray]  # fold by feature, on the features as they were given
+    slopes: dict[Term, np.ndarray]  # fold by feature, on the features as they were given
 
 
 class Smoother:
@@ -27,12 +29,12 @@ class Smoother:
         """`bounds` delimit the folds, and `size` is the number of independent rows that the weights are worth."""
         self.weights, self._roots, self.size = weights, np.sqrt(weights), size
         self.folds = [slice(*pair) for pair in pairwise(bounds)]
-        self.blocks: dict[Hashable, np.ndarray] = {}  # positions of each block's features; 0 is the intercept
+        self.blocks: dict[Term, np.ndarray] = {}  # positions of each block's features; 0 is the intercept
         self._chunks, self._scales = [np.ones((1, len(weights)))], np.ones(1)
         self._grams = np.array([weights[fold].sum() for fold in self.folds])[:, None, None]
         self.gram = self._grams.sum(0)
 
-    def add(self, blocks: Mapping[Hashable, np.ndarray], each: bool = False) -> None:
+    def add(self, blocks: Mapping[Term, np.ndarray], each: bool = False) -> None:
         """Centre new blocks, and scale each block (or `each` feature) to a largest variance of 1."""
         blocks = {name: block for name, block in blocks.items() if len(block)}
         if not blocks:
@@ -68,7 +70,7 @@ class Smoother:
         return np.concatenate([chunk @ weighted for chunk in self._chunks]) * self._scales[:, None]
 
     def fit(
-        self, target: np.ndarray, names: Iterable[Hashable], start: Smooth | None = None, noise: float = 0.0
+        self, target: np.ndarray, names: Iterable[Term], start: Smooth | None = None, noise: float = 0.0
     ) -> Smooth:
         """Regress on these blocks. `start` gives first penalties, and `noise` the variance if it is known."""
         centre = target @ self.weights / self.gram[0, 0]
@@ -90,13 +92,13 @@ class Smoother:
         kept = {name: slopes[:-1, self.blocks[name]] for name in penalties}
         return Smooth(penalties, freedom, fitted, held_out, kept)
 
-    def _positions(self, names: Iterable[Hashable]) -> tuple[np.ndarray, np.ndarray]:
+    def _positions(self, names: Iterable[Term]) -> tuple[np.ndarray, np.ndarray]:
         parts = [np.zeros(1, int), *(self.blocks[name] for name in names)]
         return np.concatenate(parts), np.repeat(np.arange(len(parts)), [len(part) for part in parts])
 
     def _tune(
-        self, sums: np.ndarray, squares: float, first: dict[Hashable, float], noise: float
-    ) -> tuple[dict[Hashable, float], dict[Hashable, float]]:
+        self, sums: np.ndarray, squares: float, first: dict[Term, float], noise: float
+    ) -> tuple[dict[Term, float], dict[Term, float]]:
         """MacKay's (1992) evidence updates, tilted so that a block which only fits noise is dropped.
 
         Such blocks would otherwise carry a little of each held-out fold into its own prediction.
