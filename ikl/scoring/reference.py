@@ -111,6 +111,7 @@ class _Search:
                 if set(parents) & set(self.parents[j]) and not self._reaches(j, set(parents) - {j}):
                     both = {*parents, *self.parents[j], i} - {j}
                     offers += [(end, tuple(p for p in self._near[end] if p in both)) for end in (i, j)]
+        self._price(list(enumerate(self.parents)))
         pruned = self._pruned(offers)
         moves = [
             (self._step(a) + self._step(b), a[0], b[0], (a, b)) for a, b in zip(pruned[::2], pruned[1::2])
