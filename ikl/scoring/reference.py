@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import partial
-from functools import partial
 
 import numpy as np
 
@@ -17,8 +16,8 @@ MAX_ROUNDS = 300
 PACE = 0.5  # a round makes only the moves that save this share of what its best move saves
 TINY = 1e-10  # a smaller saving is rounding error
 
-# The change in cost, a node, a parent to toggle, and whether to reverse that edge.
-Move = tuple[float, int, int, bool]
+# The change in cost, the ends of an edge, and the families that take the place of theirs.
+Move = tuple[float, int, int, tuple[Family, ...]]
 
 
 def find_reference(scorer: Scorer, backend: SampleBackend, entries: Entries) -> list[Family]:
@@ -36,7 +35,7 @@ def find_reference(scorer: Scorer, backend: SampleBackend, entries: Entries) -> 
     # A search that only traded weak edges for their penalties has loosened the bound.
     limit = scorer.losses(start, "pooled").sum()
     found = [start, *(g for g in searched if scorer.losses(g, "pooled").sum() < limit)]
-    return min(found, key=lambda g: (scorer.losses(g, "pooled") + backend.penalties(g)).sum())
+    return min(found, key=lambda g: costs(g).sum())
 
 
 def pools(scorer: Scorer, backend: SampleBackend, start: Sequence[Family]) -> list[list[int]]:

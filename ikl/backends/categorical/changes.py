@@ -50,7 +50,7 @@ def _two_by_two(corner: np.ndarray, row: np.ndarray, column: np.ndarray, total: 
     row, column, total = row[few], column[few], total[few]
     steps, most = np.arange(SUPPORT)[:, None], np.minimum(row, column)
     values = np.minimum(steps, most)
-    logs = -sum(gammaln(cell + 1) for cell in _filled_in(values, row, column, total))
+    logs = -gammaln(np.add(_filled_in(values, row, column, total), 1)).sum(0)
     chance = np.exp(logs - logs.max(0)) * (steps <= most)
     chance /= chance.sum(0)
     deviance = _deviance(values, row, column, total)

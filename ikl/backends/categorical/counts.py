@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from math import prod
+from operator import add
 
 import numpy as np
 
@@ -21,7 +22,7 @@ def _flat_counts(
 
 def _streamed(rows: Rows, arities: Sequence[int], wanted: Sequence[Columns]) -> list[np.ndarray]:
     """The same tables as a `Tally` gives, from one pass over the rows."""
-    flat = np.stack(rows.reduce(partial(_flat_counts, wanted, arities), np.add), 1)
+    flat = np.stack(rows.reduce(partial(_flat_counts, wanted, arities), add), 1)
     shapes = [[arities[column] for column in columns] for columns in wanted]
     tables = np.split(flat, np.cumsum([prod(shape) for shape in shapes])[:-1])
     return [table.reshape(*shape, -1) for table, shape in zip(tables, shapes)]

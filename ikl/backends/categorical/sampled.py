@@ -69,7 +69,7 @@ class SampledCategorical(SampleBackend):
 
     def entropies(self, families: Sequence[Family], where: np.ndarray) -> np.ndarray:
         values, asked = np.zeros(where.shape), np.flatnonzero(where.any(1))
-        for run, nodes, cells in self._batches([families[i] for i in asked]):
+        for run, nodes, cells in self._batches([families[i] for i in asked.tolist()]):
             values[asked[run]] = self._means(cells, self._all.own_scores(nodes, cells, where[asked[run]]))
         return values
 
