@@ -66,7 +66,9 @@ def read_rename(rename: Any) -> dict[Name, Name]:
 
 def _read(path: Any, first: set[str], second: set[str]) -> list[tuple[Name, Any]]:
     if sheets.suffix(path) in sheets.WORKBOOKS:
-        return _pairs(sheets.read_cells(path), first, second, repr(str(path)))
+        book = [list(map(sheets.trimmed, rows)) for rows in sheets.read_sheets(path).values()]
+        headed = [rows for rows in book if any(first.intersection(map(key, row)) for row in rows)]
+        return _pairs(next(iter(headed or book), []), first, second, repr(str(path)))
     text = sheets.read_text(path)
     if sheets.suffix(path) != ".json" and not text.lstrip().startswith("{"):
         return _pairs(sheets.split_cells(text), first, second, repr(str(path)))

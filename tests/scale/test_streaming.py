@@ -54,6 +54,22 @@ def test_only_the_moments_that_families_need(chain, small_chunks, monkeypatch):
     pd.testing.assert_series_equal(found.ikl - found.ikl["true"], expected.ikl - expected.ikl["true"])
 
 
+@pytest.mark.parametrize("width", [5, 120])  # many pairs among few columns, and few among many
+def test_fetched_covariances_are_numpys(monkeypatch, width):
+    monkeypatch.setattr(moments, "BUDGET", 0)
+    monkeypatch.setattr(streams, "CHUNK_VALUES", 40 * width)
+    rng = np.random.default_rng(0)
+    tables = {name: rng.normal(size=(90, width)) for name in "ab"}
+    rows = Rows(ikl.Environments(tables, {"a": [], "b": [0]}, stream=True), ())
+    expected = np.stack([np.cov(tables[name][:, rows.columns].T, ddof=0) for name in "ab"])
+    fetched = moments.measure(rows, lambda block: block, width)[0]
+    np.testing.assert_allclose(fetched.within, expected.mean(0), atol=1e-12)
+    for columns in rng.integers(width, size=(2, 50, 2)):
+        blocks = expected[:, columns[:, :, None], columns[:, None, :]]
+        np.testing.assert_allclose(fetched.blocks(np.ones(50, int), columns), blocks[1], atol=1e-12)
+        np.testing.assert_allclose(fetched.everywhere(columns), blocks.swapaxes(0, 1), atol=1e-12)
+
+
 def test_a_huge_mean_costs_no_accuracy(chain, tmp_path, small_chunks):
     frame = chain.frame()
     far = chain.read(saved(frame.assign(b=frame.b + 1e9), tmp_path / "far.csv"), stream=True)

@@ -90,38 +90,55 @@ class FetchedMoments(Moments):
 
     def __init__(self, means: np.ndarray, variances: np.ndarray, within: np.ndarray, fetch: Fetch) -> None:
         self.means, self.variances, self.within, self._fetch = means, variances, within, fetch
-        self._keys = [np.empty(0, np.int64)] * len(means)
-        self._values = [np.empty(0)] * len(means)
+        # Each environment's sorted keys end in one past the last, so that a search always lands on a key.
+        self._keys = [np.array([within.size])] * len(means)
+        self._values = [np.array([np.nan])] * len(means)
+
+    def _pairs(self, columns: np.ndarray) -> np.ndarray:
+        a, b = columns[:, :, None], columns[:, None, :]
+        return np.minimum(a, b) * self.means.shape[1] + np.maximum(a, b)
 
     def _by_environment(
         self, envs: np.ndarray, columns: np.ndarray
     ) -> Iterable[tuple[int, np.ndarray, np.ndarray]]:
         order = np.argsort(envs, kind="stable")
-        present, starts = np.unique(envs[order], return_index=True)
-        for env, at in zip(present, np.split(order, starts[1:])):
-            a, b = columns[at, :, None], columns[at, None, :]
-            yield int(env), at, np.minimum(a, b) * self.means.shape[1] + np.maximum(a, b)
+        starts = np.flatnonzero(np.diff(envs[order], prepend=-1))
+        for at in np.split(order, starts)[1:]:
+            yield int(envs[at[0]]), at, self._pairs(columns[at])
+
+    def _require(self, wanted: Iterable[tuple[int, np.ndarray]]) -> None:
+        """Fetch, in one pass, those of each environment's keys that are new."""
+        new: dict[int, list[np.ndarray]] = {}
+        for env, keys in wanted:
+            known = self._keys[env]
+            if len(absent := keys[known[np.searchsorted(known, keys)] != keys]):
+                new.setdefault(env, []).append(_distinct(absent))
+        missing = {env: _distinct(np.concatenate(parts)) for env, parts in new.items()}
+        for env, values in (self._fetch(missing) if missing else {}).items():
+            at = np.searchsorted(self._keys[env], missing[env])
+            self._keys[env] = np.insert(self._keys[env], at, missing[env])
+            self._values[env] = np.insert(self._values[env], at, values)
+
+    def _read(self, env: int, keys: np.ndarray) -> np.ndarray:
+        return self._values[env][np.searchsorted(self._keys[env], keys)]
 
     def want(self, cells: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
-        missing: dict[int, np.ndarray] = {}
-        for envs, columns in cells:
-            for env, _, keys in self._by_environment(envs, columns):
-                if len(new := np.setdiff1d(keys, self._keys[env])):
-                    missing[env] = np.union1d(missing[env], new) if env in missing else new
-        for env, values in (self._fetch(missing) if missing else {}).items():
-            keys = np.concatenate([self._keys[env], missing[env]])
-            order = np.argsort(keys)
-            self._keys[env], self._values[env] = (
-                keys[order],
-                np.concatenate([self._values[env], values])[order],
-            )
+        self._require((env, keys) for cell in cells for env, _, keys in self._by_environment(*cell))
 
     def blocks(self, envs: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        self.want([(envs, columns)])
+        parts = list(self._by_environment(envs, columns))
+        self._require((env, keys) for env, _, keys in parts)
         blocks = np.empty((*columns.shape, columns.shape[1]))
-        for env, at, keys in self._by_environment(envs, columns):
-            blocks[at] = self._values[env][np.searchsorted(self._keys[env], keys)]
+        for env, at, keys in parts:
+            blocks[at] = self._read(env, keys)
         return blocks
+
+    def everywhere(self, columns: np.ndarray) -> np.ndarray:
+        pairs, envs = self._pairs(columns), range(len(self.means))
+        keys = _distinct(pairs)
+        self._require((env, keys) for env in envs)
+        values = np.stack([self._read(env, keys) for env in envs])
+        return values[:, np.searchsorted(keys, pairs)].swapaxes(0, 1)
 
     def mixture(self, weights: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         return partial(self._mixed, weights, self.mixed_means(weights))
@@ -148,6 +165,12 @@ class FetchedMoments(Moments):
             varies = (weights[node] @ (self.variances[:, used] + apart**2) > 0)[local]
             mixed[at] *= varies[:, :, None] & varies[:, None, :]
         return mixed
+
+
+def _distinct(keys: np.ndarray) -> np.ndarray:
+    """What `np.unique` gives, without its hash table, which is many times slower here."""
+    keys = np.sort(keys, axis=None)
+    return keys[np.diff(keys, prepend=-1) > 0]
 
 
 def _gather(matrices: np.ndarray, which: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -203,7 +226,8 @@ def _products(
     design: Design, means: np.ndarray, sizes: np.ndarray, env: int, block: np.ndarray
 ) -> np.ndarray:
     centred = design(block) - means[env, :, None]
-    return centred @ centred.T / sizes[env]
+    centred /= np.sqrt(sizes[env])
+    return centred @ centred.T
 
 
 def _fetch(
@@ -218,6 +242,15 @@ def _chosen_products(
 ) -> np.ndarray:
     if env not in keys:
         return np.empty(0)
-    used, at = np.unique(np.divmod(keys[env], means.shape[1]), return_inverse=True)
+    pairs = np.array(np.divmod(keys[env], means.shape[1]))
+    used = _distinct(pairs)
+    first, second = np.searchsorted(used, pairs)
     centred = design(block)[used] - means[env, used, None]
-    return (centred @ centred.T)[tuple(at.reshape(2, -1))]
+    if 40 * len(first) < len(used) ** 2:  # so few that BLAS would not make up for computing all
+        return np.concatenate(
+            [
+                np.vecdot(centred[first[i : i + 256]], centred[second[i : i + 256]])
+                for i in range(0, len(first), 256)
+            ]
+        )
+    return (centred @ centred.T)[first, second]
