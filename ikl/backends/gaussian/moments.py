@@ -1,5 +1,6 @@
 """Means and covariances of every environment: kept whole where they fit, else fetched as families ask."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -233,7 +234,7 @@ def _products(
 def _fetch(
     rows: Rows, design: Design, means: np.ndarray, keys: Mapping[int, np.ndarray]
 ) -> dict[int, np.ndarray]:
-    sums = rows.reduce(partial(_chosen_products, design, means, keys), np.add)
+    sums = rows.reduce(partial(_chosen_products, design, means, keys), operator.add)
     return {env: sums[env] / rows.sizes[env] for env in keys}
 
 
