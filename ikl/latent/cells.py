@@ -79,7 +79,7 @@ class Cells:
     def mean(self, rows: np.ndarray | None = None) -> np.ndarray:
         """Each gene's mean over some rows, or all, in float64."""
         x = self.x if rows is None else self.x[rows]
-        return sum(part.sum(0, dtype=float) for part in chunks(x)) / np.float64(x.shape[0])
+        return np.sum([part.sum(0, dtype=float) for part in chunks(x)], 0) / x.shape[0]
 
     def moments(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Each gene's mean and variance over some rows, or all, in float64."""

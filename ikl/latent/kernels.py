@@ -5,6 +5,8 @@ from numpy.typing import ArrayLike
 
 from ikl.core.errors import IKLError
 
+MAX_ROWS = 8192
+
 
 def widths(width: float, kernels: int) -> np.ndarray:
     """Kernel widths that double from one to the next, around `width`."""
@@ -38,6 +40,8 @@ def mmd(
             f"The MMD needs two tables with the same columns and at least {1 + unbiased} rows each, "
             f"not the shapes {first.shape} and {second.shape}."
         )
+    if len(first) + len(second) > MAX_ROWS:
+        raise IKLError(f"The MMD takes at most {MAX_ROWS:,} rows in all. Average it over batches.")
     both = np.concatenate([first, second])
     both -= both.mean(0)
     gram = both @ both.T

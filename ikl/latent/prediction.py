@@ -109,7 +109,8 @@ def predict(
         label for code in usable if len(cells.conditions[code]) > 1 for label in cells.conditions[code]
     }
     stand_ins = {s: cells.mean(singles[s]) - origins[0] for s in in_parts - set(shifts) if s in singles}
-    rows, about = {}, {}
+    rows: dict[tuple[str, str], dict[str, float]] = {}
+    about = {}
     for code in usable:
         condition, real = cells.conditions[code], cells.dense(_shuffled(cells, code, seed))
         known = {**stand_ins, **shifts} if len(condition) > 1 else shifts

@@ -58,7 +58,7 @@ class Representation:
     def environments(self) -> Environments:
         """One environment per condition, which intervenes on its labels' targets."""
         conditions, kept = self.cells.conditions, set(self.kept.columns)
-        names = [condition_name(condition) for condition in conditions]
+        names: list[Name] = [condition_name(condition) for condition in conditions]
         names[0] = "(control)" if "control" in Names(names[1:]) else "control"
         hit = [
             [t for label in condition for t in self.targets[label] if t in kept] for condition in conditions
@@ -113,6 +113,6 @@ def _varying(u: np.ndarray) -> np.ndarray:
     varying = u.std(0) > 1e-6 * np.abs(u).max(0)
     if varying.any() and len(u) > 2 * varying.sum():
         live = u[:, varying] - u[:, varying].mean(0)
-        left = np.linalg.qr(live / np.linalg.norm(live, axis=0), "r").diagonal()
-        varying[varying] = np.abs(left) > 1e-5
+        left = np.linalg.qr(live / np.linalg.norm(live, axis=0), "r")
+        varying[varying] = np.abs(np.diagonal(left)) > 1e-5
     return varying

@@ -99,7 +99,7 @@ def step_row(device):
     cells = Cells(x, tuple(range(GENES)), codes, ((), *((f"p{j:03}",) for j in range(LATENTS))))
     stepper, plan = stepper_for(cells, device)
     rng = torch_generator(0, device=device)
-    ours = seconds(lambda: stepper.epoch(plan, 1.0, rng), device) / len(plan)
+    ours = seconds(lambda: stepper.epoch(plan, rng), device) / len(plan)
     model = Plain().double().to(device)
     optimiser = torch.optim.Adam(model.parameters(), 1e-3)
     controls, real = torch.tensor(x[plan[0]], dtype=torch.float64, device=device).chunk(2)
@@ -177,7 +177,8 @@ def never_waits(device):
             stepper, plan = stepper_for(cells, device)
         torch.cuda.set_sync_debug_mode("error")
         try:
-            stepper.epoch(plan, stepper.stage.schedule(0), torch_generator(0, device=device))
+            stepper.stage.schedule(0)
+            stepper.epoch(plan, torch_generator(0, device=device))
         except RuntimeError as error:
             print(error)
             return False

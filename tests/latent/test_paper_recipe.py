@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -168,7 +170,7 @@ def test_sparse_cells_stream_to_the_same_weights(monkeypatch):
     for cells, room in ((CELLS, 0), (thin, 2**30), (thin, 0)):
         monkeypatch.setattr(stepping, "DENSE_BYTES", room)
         stepper, plan = stepper_for(cells, CPU)
-        found.append([stepper.epoch(plan, 1.0, torch_generator(0)).tolist(), stepper.resident])
+        found.append([stepper.epoch(plan, torch_generator(0)).tolist(), stepper.resident])
     assert found == [[found[0][0], resident] for resident in (True, True, False)]
 
 
@@ -194,12 +196,15 @@ class Recording(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("options", VARIANTS, ids=str)
-def test_a_recorded_step_can_be_replayed(options):
-    (eager, plan), (replayed, _) = (stepper_for(CELLS, CPU, epochs=4, **options) for _ in range(2))
-    before = {name: tensor.clone() for name, tensor in replayed.state().items()}
-    with Recording() as recording:
-        replayed.step()
+def test_a_captured_step_equals_torchs_own_adam(options):
+    (plain, plan), (stepper, _) = (stepper_for(CELLS, CPU, epochs=4, **options) for _ in range(2))
+    optimiser, recording, plan = torch.optim.Adam(plain.weights, 1e-3), Recording(), plan[:8]
+    stepper = stepping.Stepper(stepper.stage, CELLS, plan.shape, CPU)
+    with mock.patch.object(stepping.torch, "cuda") as cuda:
+        cuda.CUDAGraph.return_value = cuda.graph.return_value = recording
+        stepper.advance = stepper.captured()
     names = {operation.overloadpacket.__name__ for operation, *_ in recording.calls}
+    assert "_fused_adam_" in names
     assert not names & {
         "_local_scalar_dense",
         "nonzero",
@@ -208,12 +213,15 @@ def test_a_recorded_step_can_be_replayed(options):
         "normal_",
         "randn",
     }
-    replayed.load(before)
-    replayed.advance = recording.replay
     for epoch in (0, 3):
-        means = [
-            s.epoch(plan[::-1].copy(), s.stage.schedule(epoch) / (epoch + 1), torch_generator(epoch))
-            for s in (eager, replayed)
-        ]
-        torch.testing.assert_close(*means)
-    torch.testing.assert_close(eager.state(), replayed.state())
+        plain.stage.schedule(epoch)
+        stepper.stage.schedule(epoch)
+        found, wanted = stepper.epoch(plan, torch_generator(epoch)), 0
+        for rows, noise in zip(plan, stepper.noise):
+            optimiser.zero_grad()
+            terms = plain.stage.loss(torch.tensor(CELLS.x[rows]), torch.tensor(CELLS.codes[rows]), noise)
+            terms[0].backward()
+            optimiser.step()
+            wanted += terms.detach() / len(plan)
+        torch.testing.assert_close(found, wanted, rtol=1e-3, atol=1e-5)
+    torch.testing.assert_close(stepper.weights, plain.weights, rtol=0, atol=1e-4)

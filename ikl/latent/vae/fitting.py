@@ -97,5 +97,5 @@ def _given(targets: Any, cells: Cells, latents: int) -> Targets:
 def _fingerprint(identity: Any, cells: Cells) -> str:
     digest = hashlib.sha256(json.dumps(identity).encode() + cells.codes.tobytes())
     for part in chunks(cells.x):
-        digest.update(np.ascontiguousarray(part))
+        digest.update(np.ascontiguousarray(part).data)
     return digest.hexdigest()

@@ -247,7 +247,11 @@ class DiscrepancyVAE(Result, Native):
         path, chosen = Path(path).expanduser(), choose_device(device)
         if checkpoint := reference.find(path):
             fitted = reference.load(checkpoint, chosen, genes)
-            settings = {"recipe": "paper", "seed": 0, "options": asdict(fitted.recipe.options)}
+            settings: dict[str, Any] = {
+                "recipe": "paper",
+                "seed": 0,
+                "options": asdict(fitted.recipe.options),
+            }
         else:
             fitted, settings = Fitted.load(path.parent if path.name == "model.json" else path, chosen)
         vae = cls(

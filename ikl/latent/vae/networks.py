@@ -3,6 +3,7 @@
 import math
 from functools import partial, reduce
 from itertools import combinations_with_replacement
+from typing import Any, cast
 
 import torch
 from torch import Generator, Tensor, nn
@@ -69,7 +70,7 @@ class LabelEncoder(nn.Module):
 
     def forward(self, temperature: Tensor | float) -> Tensor:
         """Labels by latents."""
-        first, bend, second = self.layers
+        first, bend, second = cast(Any, self.layers)
         logits = second(bend(first.weight.T + first.bias))  # the first layer on every one-hot label
         return torch.addcmul(self.given, self.free, (temperature * logits).softmax(-1))
 

@@ -56,7 +56,8 @@ class Training(Stage):
         self.full = new([1, options.beta, options.alpha, options.sparsity])
         self.weights, self.temperature = self.full.clone(), new(1.0)
         plan = batches(validation, options.batch_size, run.numpy_rng("validation"))
-        plan = plan[: np.clip(VALIDATION_VALUES // (plan.shape[1] * model.genes), 8, 512)]
+        values = plan.shape[1] * (model.genes + plan.shape[1] * options.kernels)
+        plan = plan[: max(VALIDATION_VALUES // values, 4)]
         self.held = (
             new(validation.dense(plan.ravel())).unflatten(0, plan.shape),
             torch.as_tensor(validation.codes[plan], device=run.device),
@@ -66,12 +67,11 @@ class Training(Stage):
     def plan(self, rng: np.random.Generator) -> np.ndarray:
         return batches(self.cells, self.options.batch_size, rng)
 
-    def schedule(self, epoch: int) -> float:
+    def schedule(self, epoch: int) -> None:
         options, half = self.options, self.epochs / 2
         self.weights[1].fill_(options.beta * ramp(epoch, min(10, half / 5), half))
         self.weights[2].fill_(options.alpha * ramp(epoch, min(5, half / 10), half))
         self.temperature.fill_(1 + (options.temperature - 1) * ramp(epoch, half, self.epochs))
-        return 1.0
 
     def parts(self, x: Tensor, codes: Tensor, noise: Tensor, temperature: Tensor | float) -> Tensor:
         """The four parts of the loss, as means over batches. `x` is batches by cells by genes."""

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
+from ikl.core.errors import IKLError
 from ikl.latent.cells import Cells
 from ikl.latent.vae import networks
 from ikl.latent.vae.objective import HARD, Training
@@ -14,6 +15,7 @@ from ikl.latent.vae.options import check
 from ikl.latent.vae.recipe import Recipe, Targets
 from ikl.latent.vae.training import Run, torch_generator
 
+LIMITS = {"batch_size": 1024, "hidden": 8192, "kernels": 30, "degree": 10}
 BANK = 512  # control cells that the model keeps to generate from
 
 
@@ -51,6 +53,9 @@ class Options:
             },
             least={"batch_size": 2, "alpha": 0, "beta": 0, "sparsity": 0, "edge_threshold": 0},
         )
+        for name, most in LIMITS.items():
+            if getattr(self, name) > most:
+                raise IKLError(f"{name} must be at most {most:,}, not {getattr(self, name):,}.")
 
 
 class Paper(Recipe):
@@ -60,7 +65,7 @@ class Paper(Recipe):
     centre: Tensor
     bank: Tensor
 
-    def __init__(self, genes: int, labels: int, latents: int, options: Options, rng: Generator) -> None:
+    def __init__(self, genes: int, labels: int, latents: int, options: Any, rng: Generator) -> None:
         super().__init__(genes, labels, latents, options, rng)
         inputs = genes if options.discrepancy else genes + labels
         self.encoder = networks.Encoder(inputs, options.hidden, latents, rng)

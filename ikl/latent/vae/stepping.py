@@ -2,10 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Generator, Tensor, nn
+from torch.optim.adam import adam
 
 from ikl.core.errors import IKLError
 from ikl.latent.cells import Cells, chunks
@@ -13,6 +16,15 @@ from ikl.latent.cells import Cells, chunks
 DENSE_BYTES = 2**30  # sparse cells are made dense on a CPU up to this size
 BLOCK_BYTES = 2**26  # cells streamed at a time
 WARM_UP = 3
+ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0.0,
+    "amsgrad": False,
+    "maximize": False,
+    "fused": True,
+}
 
 
 def choose_device(name: str) -> torch.device:
@@ -38,7 +50,6 @@ class Stage(ABC):
     epochs: int
     learning_rate: float = 1e-3
     first_choice: int = 0  # no earlier epoch can be the best, as while a schedule still changes the loss
-    patience: int | None = None  # stop after this many epochs without a better one
 
     @abstractmethod
     def plan(self, rng: np.random.Generator) -> np.ndarray:
@@ -52,9 +63,9 @@ class Stage(ABC):
         depends on one, copy from the host, or use a Python number that `schedule` changes.
         """
 
-    def schedule(self, epoch: int) -> float:
-        """Set the epoch's weights, in place in tensors, and return a factor for the learning rate."""
-        return 1.0
+    @abstractmethod
+    def schedule(self, epoch: int) -> None:
+        """Set the epoch's weights, in place in tensors."""
 
     @abstractmethod
     def validate(self) -> dict[str, float]:
@@ -95,27 +106,15 @@ class Stepper:
             self.noise = torch.zeros(steps, *stage.noise)
             self.cursor = torch.zeros(1, dtype=torch.long)
             self.totals = torch.zeros(len(stage.terms))
-            self.rate = torch.tensor(stage.learning_rate)
-        self.weights = [p for p in stage.module.parameters() if p.requires_grad]
-        self.optimiser = torch.optim.Adam(
-            self.weights, self.rate, fused=True, capturable=device.type == "cuda"
-        )
-        for weight in self.weights:
-            self.optimiser.state[weight] = {
-                "step": torch.zeros((), device=device),
-                "exp_avg": torch.zeros_like(weight),
-                "exp_avg_sq": torch.zeros_like(weight),
-            }
+            self.weights: list[Tensor] = [p for p in stage.module.parameters() if p.requires_grad]
+            self.moments = [[torch.zeros_like(weight) for weight in self.weights] for _ in range(2)]
+            self.counts = [torch.zeros(()) for _ in self.weights]
         self.advance = self.captured() if device.type == "cuda" else self.step
 
     def state(self) -> dict[str, Tensor]:
-        """The live tensors of the module and the optimiser."""
-        moments = {
-            f"adam.{i}.{name}": tensor
-            for i, weight in enumerate(self.weights)
-            for name, tensor in self.optimiser.state[weight].items()
-        }
-        return {f"module.{name}": t for name, t in self.stage.module.state_dict().items()} | moments
+        """The live tensors of the module and of Adam."""
+        own = {f"module.{name}": tensor for name, tensor in self.stage.module.state_dict().items()}
+        return own | {f"adam.{i}": tensor for i, tensor in enumerate(chain(*self.moments, self.counts))}
 
     def load(self, state: dict[str, Tensor]) -> None:
         """Restore a state in place, which keeps a captured step valid."""
@@ -124,36 +123,35 @@ class Stepper:
 
     def step(self) -> None:
         """One step, on the batch at the cursor."""
-        self.optimiser.zero_grad(set_to_none=True)
         rows, codes = self.picks.index_select(0, self.cursor)[0]
         noise = self.noise.index_select(0, self.cursor)[0]
         terms = self.stage.loss(self.table.index_select(0, rows), codes, noise)
-        terms[0].backward()
-        self.optimiser.step()
-        self.totals += terms.detach()
-        self.cursor += 1
+        slopes = [g.contiguous() for g in torch.autograd.grad(terms[0], self.weights, materialize_grads=True)]
+        with torch.no_grad():
+            # The function, since torch.optim.Adam spends seconds on importing the compiler.
+            means, squares = self.moments
+            adam(self.weights, slopes, means, squares, [], self.counts, lr=self.stage.learning_rate, **ADAM)
+            self.totals += terms
+            self.cursor += 1
 
     def captured(self) -> Callable[[], None]:
         """The step as a CUDA graph. The steps that warm the libraries up are undone."""
         before = {name: tensor.clone() for name, tensor in self.state().items()}
         with torch.cuda.device(self.device):
-            side = torch.cuda.Stream()
-            side.wait_stream(torch.cuda.current_stream())
+            main, side, graph = torch.cuda.current_stream(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+            side.wait_stream(main)
             with torch.cuda.stream(side):
                 for _ in range(WARM_UP):
-                    self.cursor.zero_()
                     self.step()
-            torch.cuda.current_stream().wait_stream(side)
-            self.optimiser.zero_grad(set_to_none=True)
-            graph = torch.cuda.CUDAGraph()
+                    self.cursor.zero_()
+            main.wait_stream(side)
             with torch.cuda.graph(graph, stream=side):
                 self.step()
         self.load(before)
         return graph.replay
 
-    def epoch(self, plan: np.ndarray, factor: float, rng: Generator) -> Tensor:
+    def epoch(self, plan: np.ndarray, rng: Generator) -> Tensor:
         """Queue an epoch's steps, and return the mean of their terms, still on the device."""
-        self.rate.fill_(self.stage.learning_rate * factor)
         self.noise.normal_(generator=rng)
         self.cursor.zero_()
         self.totals.zero_()

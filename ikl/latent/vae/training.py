@@ -70,7 +70,7 @@ class Run:
 
     def train(self, stage: Stage, cells: Cells) -> None:
         """Train a stage, whose name is unique in the run, and leave its module at the best epoch."""
-        start = {"epoch": 0, "best": None, "best_epoch": 0, "row": None, "finished": False}
+        start = {"epoch": 0, "best": None, "row": None, "finished": False}
         state = self._stages.setdefault(stage.name, start)
         if not state["finished"]:
             shape = stage.plan(self.numpy_rng("shape")).shape
@@ -88,8 +88,9 @@ class Run:
 
     def _epoch(self, stage: Stage, stepper: Stepper, epoch: int) -> dict[str, float]:
         plan = stage.plan(self.numpy_rng(stage.name, epoch))
+        stage.schedule(epoch)
         with torch.enable_grad():
-            means = stepper.epoch(plan, stage.schedule(epoch), self.torch_rng(stage.name, epoch))
+            means = stepper.epoch(plan, self.torch_rng(stage.name, epoch))
         with torch.no_grad():
             figures = dict(zip(stage.terms, means.tolist())) | stage.validate()
         if not math.isfinite(figures[stage.terms[0]] + figures["validation"]):
@@ -103,12 +104,11 @@ class Run:
         self, stage: Stage, stepper: Stepper, state: dict[str, Any], figures: dict[str, float]
     ) -> None:
         epoch, value = state["epoch"], figures["validation"]
-        if epoch <= min(stage.first_choice, stage.epochs - 1) or value < state["best"]:
-            state.update(best=value, best_epoch=epoch, row=len(self.history))
+        if epoch <= stage.first_choice or value < state["best"]:
+            state.update(best=value, row=len(self.history))
             self._kept[f"{stage.name}:best"] = {k: t.clone() for k, t in stage.module.state_dict().items()}
         self.history.append({"stage": stage.name, **figures})
-        stalled = stage.patience is not None and epoch - state["best_epoch"] >= stage.patience
-        state.update(epoch=epoch + 1, finished=stalled or epoch + 1 >= stage.epochs)
+        state.update(epoch=epoch + 1, finished=epoch + 1 >= stage.epochs)
         self._kept[f"{stage.name}:last"] = {} if state["finished"] else stepper.state()
         self._save()
 
