@@ -33,23 +33,16 @@ def cpdag(graph: Graph, targets: Targets = ()) -> Graph:
     >>> cpdag(chain).undirected, cpdag(chain, [["c"]]).undirected
     ((('a', 'b'), ('b', 'c')), (('a', 'b'),))
     """
-    if graph.undirected and (sets := target_sets(graph, targets)):
-        pdag = Pdag.closed(graph)
-        marks = signatures(pdag.names, sets.values())
-        for a, b in pdag.undirected():
-            if marks[a] != marks[b]:
-                raise IKLError(
-                    f"The experiments decide {pdag.names[a]} -- {pdag.names[b]}, but which way depends on "
-                    "their data. Pass a DAG, or let orient() choose one."
-                )
-        targets = sets
-    return _class(extension(graph), targets).graph()
+    sets = target_sets(graph, targets)
+    if graph.undirected and sets:
+        _class(graph, sets)  # refuses targets that cut an undirected edge
+    return _class(extension(graph), sets).graph()
 
 
 def count_members(graph: Graph, targets: Targets = ()) -> int:
     """The size of a DAG's (interventional) equivalence class, or a partly directed graph's number of DAGs.
 
-    Nothing is listed. `targets` narrow only a DAG's class, since they do not say which way an edge points.
+    Nothing is listed. `targets` may cut no undirected edge, since they do not say which way it points.
 
     >>> chain = Graph([("a", "b"), ("b", "c")])
     >>> count_members(chain), count_members(chain, [["c"]])
@@ -68,13 +61,15 @@ def members(graph: Graph, targets: Targets = ()) -> Iterator[Graph]:
 
 
 def _class(graph: Graph, targets: Targets) -> Pdag:
-    sets = target_sets(graph, targets)
-    if graph.undirected:
-        return Pdag.closed(graph)
-    pdag = Pdag.of_class(graph)
-    if sets:
-        marks = signatures(pdag.names, sets.values())
+    pdag = Pdag.closed(graph) if graph.undirected else Pdag.of_class(graph)
+    marks = signatures(pdag.names, target_sets(graph, targets).values())
+    if not graph.undirected:
         pdag.direct((a, b) for a, b in pdag.pairs(graph.edges) if marks[a] != marks[b])
+    elif cut := [f"{pdag.names[a]} -- {pdag.names[b]}" for a, b in pdag.undirected() if marks[a] != marks[b]]:
+        raise IKLError(
+            f"The experiments decide {cut[0]}, but which way depends on their data. "
+            "Pass a DAG, or let orient() choose one."
+        )
     return pdag
 
 

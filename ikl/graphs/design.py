@@ -6,7 +6,7 @@ from typing import Any
 
 from ikl.core.errors import IKLError
 from ikl.core.graph import Edge, Graph
-from ikl.core.names import Name, Names
+from ikl.core.names import Name, Names, listing
 from ikl.core.result import Section, jsonable
 from ikl.core.text import count
 from ikl.graphs.cuts import cutting_sets
@@ -18,13 +18,20 @@ class Suggestion(list[list[Name]]):
     """A list of further target sets. `open` holds the edges that no allowed experiment decides.
 
     >>> plan = suggest(Graph([("a", "b"), ("b", "c")]), [[]], exclude=["a", "b"])
-    >>> plan, plan.open
-    ([['c']], (('a', 'b'),))
+    >>> plan
+    [['c']]  # leaves open: 'a -- b'
+    >>> plan.open
+    (('a', 'b'),)
     """
 
     def __init__(self, experiments: Iterable[list[Name]] = (), open: Iterable[Edge] = ()) -> None:
         super().__init__(experiments)
         self.open = tuple(open)
+
+    def __repr__(self) -> str:
+        # A bare [] would read as "nothing is left to do".
+        left = listing(f"{a} -- {b}" for a, b in self.open)
+        return super().__repr__() + (f"  # leaves open: {left}" if left else "")
 
     def summary(self) -> str:
         """What the experiments achieve."""

@@ -1,6 +1,6 @@
 """Unblocked paths from an environment's targets (Wildberger et al. 2023, section 3.4)."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from functools import cache
 
 from ikl.core.errors import IKLError
@@ -14,7 +14,8 @@ def unblocked_path(
 ) -> list[Name] | None:
     """A shortest directed path from one of `targets` to `node` with no node in `given`, or None.
 
-    This is Definition 17. Both ends count, and a target is a path to itself.
+    This is Definition 17. Both ends count, and a target is a path to itself. In a partly directed graph it
+    is an error if the only way leads along an undirected edge.
 
     >>> chain = Graph([("a", "b"), ("b", "c")])
     >>> unblocked_path(chain, ["a"], "c"), unblocked_path(chain, ["a"], "c", given=["b"])
@@ -22,7 +23,18 @@ def unblocked_path(
     """
     names = Names(graph.nodes, "the graph")
     starts, blocked = matched(names, targets, "Target"), matched(names, given, "Given node")
-    return _path(graph, set(starts), names.find(node), set(blocked))
+    if not isinstance(node, Hashable):
+        raise IKLError(f"node must be the name of one node, not {node!r}.")
+    question = set(starts), names.find(node), set(blocked)
+    path = _path(graph, *question)
+    if path is None and graph.undirected:
+        both_ways = [*graph.edges, *graph.undirected, *((b, a) for a, b in graph.undirected)]
+        if possible := _path(Graph(both_ways, graph.nodes, cyclic=True), *question):
+            raise IKLError(
+                f"The way along {listing(possible)} takes an undirected edge. Pass a DAG, such as one of "
+                "ikl.members(graph)."
+            )
+    return path
 
 
 def _path(graph: Graph, targets: Collection[Name], node: Name, given: Collection[Name]) -> list[Name] | None:

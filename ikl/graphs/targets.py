@@ -1,11 +1,12 @@
 """Users' target sets and known edges, matched to a graph's nodes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 from ikl.core.environments import Environments
 from ikl.core.errors import IKLError
 from ikl.core.graph import Edge, Graph
+from ikl.core.model import Intervention
 from ikl.core.names import Name, Names, as_names, canonical
 
 Targets = Environments | Mapping[Name, Any] | Iterable[Any]
@@ -27,7 +28,14 @@ def target_sets(graph: Graph, targets: Targets) -> Sets:
         raise IKLError("targets must hold one set of nodes per environment, such as [[], ['X'], ['Y', 'Z']].")
     else:
         named = dict(enumerate(targets))
-    return {name: matched(names, nodes, "Target") for name, nodes in named.items()}
+    return {name: matched(names, _nodes(given), "Target") for name, given in named.items()}
+
+
+def _nodes(given: Any) -> Any:
+    """Interventions stand for their nodes, so that what `Environments.from_model` takes serves here too."""
+    if isinstance(given, list | tuple):
+        return [item.node if isinstance(item, Intervention) else item for item in given]
+    return given.node if isinstance(given, Intervention) else given
 
 
 def full_target_sets(graph: Graph, targets: Targets) -> Sets:
@@ -57,11 +65,13 @@ def signatures(nodes: Iterable[Name], sets: Iterable[Iterable[Name]]) -> list[in
     return [bits.get(node, 0) for node in nodes]
 
 
-def known_edges(graph: Graph, known: Graph | Iterable[Edge]) -> list[Edge]:
-    """Edges whose direction is prior knowledge, checked against the graph."""
+def known_edges(graph: Graph, known: Any) -> list[Edge]:
+    """Edges whose direction is prior knowledge, as pairs or an ikl or networkx graph, checked against the graph."""
     names, lines, edges = Names(graph.nodes, "the graph"), set(map(frozenset, graph.undirected)), []
-    for edge in known.edges if isinstance(known, Graph) else known or ():
-        if isinstance(edge, str) or not hasattr(edge, "__len__") or len(edge) != 2:
+    if hasattr(known, "is_directed") and not known.is_directed():
+        raise IKLError("known is an undirected graph, so it gives no directions. Pass (cause, effect) pairs.")
+    for edge in () if known is None else getattr(known, "edges", known):
+        if isinstance(edge, str | Set) or not hasattr(edge, "__len__") or len(edge) != 2:
             raise IKLError(f"known must list (cause, effect) pairs, such as [('X', 'Y')]; it holds {edge!r}.")
         a, b = (names.find(node) for node in edge)
         if a not in graph.parents[b] and frozenset((a, b)) not in lines:

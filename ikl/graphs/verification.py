@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any
 
 import pandas as pd
@@ -114,9 +113,7 @@ def verify(graph: Graph, targets: Targets, known: Iterable[Edge] = ()) -> Verifi
         assumptions.append(f"Environments that miss a variable are not counted: {listing(unseen)}.")
     identifiable = observational and "open" not in statuses
     theorem19 = identifiable and "implied" not in statuses
-    return Verification(
-        theorem19, identifiable, edges, essential, tuple(assumptions), graph, MappingProxyType(sets)
-    )
+    return Verification(theorem19, identifiable, edges, essential, tuple(assumptions), graph, sets)
 
 
 @collector_paused()

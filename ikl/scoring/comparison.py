@@ -1,7 +1,6 @@
 """Ranking candidates. A score is a comparison with one candidate."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import islice
 
@@ -12,11 +11,11 @@ from ikl.core.environments import Environments
 from ikl.core.errors import IKLError, UnscorableGraph
 from ikl.core.graph import Graph
 from ikl.core.names import Name, key
-from ikl.graphs.classes import extension, members
+from ikl.graphs.classes import extension
 from ikl.scoring.assessment import REFUTED, Assessment
 from ikl.scoring.candidates import Aligned, Aligner, Candidate, graph_of
 from ikl.scoring.leaderboard import Leaderboard
-from ikl.scoring.score import LEVEL, Score, class_note
+from ikl.scoring.score import LEVEL, Score
 from ikl.scoring.scorer import ZERO, with_scorer
 from ikl.scoring.settings import Settings
 
@@ -32,7 +31,9 @@ def compare(
     """Score and rank candidates. One that stands for no DAG gets a row that says why."""
     aligned, refused = _admit(envs, candidates)
     if envs.partial:
-        scores, paired, reach = _partial_scores(envs, list(aligned.values()), settings)
+        from ikl.scoring.partial_comparison import partial_scores
+
+        scores, paired, reach = partial_scores(envs, list(aligned.values()), settings)
     else:
         work = partial(Assessment, aligned=list(aligned.values()))
         found = with_scorer(envs, settings, (a.candidate for a in aligned.values()), work)
@@ -87,26 +88,6 @@ def _check_extensible(graph: Graph) -> None:
         extension(graph)
     except IKLError as error:
         raise UnscorableGraph(str(error)) from None
-
-
-def _partial_scores(
-    envs: Environments, aligned: Sequence[Aligned], settings: Settings
-) -> tuple[list[Score], Paired, float]:
-    from ikl.scoring.partial import partial_score
-
-    limit, scores = 200, []
-    for one in aligned:
-        is_class = isinstance(one.candidate, Graph) and one.candidate.undirected
-        options = list(islice(members(graph_of(one.candidate)), limit)) if is_class else [one.candidate]
-        tried = sorted((partial_score(envs, option, settings) for option in options), key=float)
-        best = replace(tried[0], notes=one.notes + tried[0].notes)
-        if is_class:
-            note = class_note(len(tried), tried[-1].value, len(tried) < limit)
-            best = replace(best, members=len(tried), worst=tried[-1].value, notes=(*best.notes, note))
-        scores.append(best)
-    errors = np.array([score.stderr for score in scores])
-    # Each candidate is scored on the variables that suit its graph, so the errors are not paired.
-    return scores, lambda at: np.hypot(errors, errors[at]) * (np.arange(len(errors)) != at), 1.96
 
 
 def _ranked(names: list[Name], scores: list[Score], paired: Paired, reach: float) -> pd.DataFrame:

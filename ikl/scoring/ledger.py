@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from math import nan
 from typing import Any
 
@@ -38,6 +39,7 @@ class Ledger:
         self._floor = 0.0  # the variance where every term is 0
         self._rows: dict[Name, Any] = dict.fromkeys(self.names, 0.0)
         self._used: dict[Scorer, None] = {}
+        self._impossible = ""  # the first infinite cross-entropy, in words
 
     def add_terms(self, parents: Parents, model: Model | None, cells: Cells, joint: Cells) -> None:
         """Add the cells' cross-entropies, under the model or else the fit, and take off their own entropies.
@@ -50,9 +52,8 @@ class Ledger:
             if model is None:
                 # The rows that a mechanism is fitted to move the result, even where their cell is not counted.
                 moving = where | (scorer.layout.weights(self.settings.fit)[[i for i, _ in families]] > 0)
-                self._book(
-                    scorer, families, where, scorer.backend.cross_entropies(families, self.settings.fit)
-                )
+                cross = scorer.backend.cross_entropies(families, self.settings.fit)
+                self._book_cross(scorer, families, where, cross, self.settings.fit)
                 self._book_rows(scorer, families, moving, -1, self.settings.fit)
                 self._add_floor(scorer, families, moving, fitted=True)
             else:
@@ -66,15 +67,17 @@ class Ledger:
     ) -> None:
         """Add some cross-entropies of a model on the part's variables, less their `bias`."""
         nodes = [node for node, _ in families]
-        self._book(scorer, families, where, scorer.cross_entropies(families, model)[nodes] - bias)
+        cross = scorer.cross_entropies(families, model)[nodes]
+        self._book_cross(scorer, families, where, cross - bias, model)
         self._add_floor(scorer, families, where, fitted=False)
         for env, rows in enumerate(scorer.sampled.model_log_densities(model) if scorer.sampled else ()):
             self._rows[scorer.layout.environments[env]] -= rows[nodes][where[:, env]].sum(0)
 
     def add_joint(self, names: Sequence[Name], graph: Graph) -> None:
         """Take a graph's own entropies off its terms in these environments, and add its residual."""
-        scorer, reference = self.parts.part(names, graph.nodes), self.settings.reference
-        scorer.settings = replace(scorer.settings, reference=reference and induced(reference, graph.nodes))
+        scorer = self.parts.part(names, graph.nodes)
+        if (reference := self.settings.reference) is not None:
+            scorer = Scorer(scorer.envs, replace(scorer.settings, reference=induced(reference, graph.nodes)))
         families, targets = scorer.families(graph), scorer.layout.targets
         baseline = find_baseline(scorer, Entries(scorer, [graph]))
         entropies = scorer.backend.entropies(families, np.ones(targets.shape, bool))
@@ -97,6 +100,17 @@ class Ledger:
         layout, self._used[scorer] = scorer.layout, None
         for at, env in np.argwhere(where).tolist():
             self.terms[layout.environments[env], layout.variables[families[at][0]]] += float(values[at, env])
+
+    def _book_cross(
+        self, scorer: Scorer, families: list[Family], where: np.ndarray, cross: np.ndarray, fit: Fit | Model
+    ) -> None:
+        self._book(scorer, families, where, cross)
+        if not self._impossible and len(infinite := np.argwhere(where & ~np.isfinite(cross))):
+            at, env = infinite[0].tolist()
+            node, layout = families[at][0], scorer.layout
+            cell = f"node {str(layout.variables[node])!r} in environment {str(layout.environments[env])!r}"
+            why = scorer.backend.impossible(families, fit, node, env).rstrip(".")
+            self._impossible = f"Infinite at {cell}: {why}."
 
     def _book_rows(
         self, scorer: Scorer, families: list[Family], where: np.ndarray, sign: int, fit: Fit | None = None
@@ -141,10 +155,10 @@ class Ledger:
     def score(self, graph: Graph, what: str) -> Score:
         """The result. `what` ends the description of the method."""
         value = (sum(self.terms.values()) + sum(self.residual.values())) / len(self.names)
+        if abs(value) < max((scorer.backend.rounding for scorer in self._used), default=0):
+            value = 0.0
         stderr, reach, p_value = 0.0, 0.0, float(value <= ZERO)
         if not np.isfinite(value):
-            name, node = next(cell for cell, term in self.terms.items() if not np.isfinite(term))
-            self.notes.append(f"Infinite at node {str(node)!r} in environment {str(name)!r}.")
             stderr = 0.0 if self.parts.exact else nan
         elif not self.parts.exact:
             stderr, freedom = self._error()
@@ -160,19 +174,26 @@ class Ledger:
             method=f"{'exact' if self.parts.exact else f'estimated by the {estimator} estimator'}; {what}",
             graph=graph,
             settings=self.settings,
-            explain=self._tables,
-            investigate=lambda: Findings((), "Findings need every variable in every environment."),
+            explain=partial(_tables, self.envs.names, self.envs.variables, self.terms, self.residual),
+            investigate=partial(Findings, (), "Findings need every variable in every environment."),
             estimator=estimator,
-            notes=tuple(self.notes),
+            notes=tuple(filter(None, [*self.notes, self._impossible])),
             data_notes=tuple(dict.fromkeys([*self.envs.notes, *notes])),
         )
 
-    def _tables(self) -> tuple[pd.DataFrame, pd.Series]:
-        names, variables = self.envs.names, self.envs.variables
-        index = pd.Index(names, name="environment", tupleize_cols=False)
-        terms = [[self.terms.get((name, node), nan) for node in variables] for name in names]
-        residual = pd.Series([self.residual[name] for name in names], index, name="residual")
-        return pd.DataFrame(terms, index, pd.Index(variables, tupleize_cols=False)), residual
+
+def _tables(
+    names: Sequence[Name],
+    variables: Sequence[Name],
+    terms: Mapping[tuple[Name, Name], float],
+    residual: Mapping[Name, float],
+) -> tuple[pd.DataFrame, pd.Series]:
+    index = pd.Index(names, name="environment", tupleize_cols=False)
+    cells = [[terms.get((name, node), nan) for node in variables] for name in names]
+    return (
+        pd.DataFrame(cells, index, pd.Index(variables, tupleize_cols=False)),
+        pd.Series([residual[name] for name in names], index, name="residual"),
+    )
 
 
 def _where(scorer: Scorer, families: list[Family], cells: Cells) -> np.ndarray:

@@ -21,7 +21,7 @@ from ikl.graphs.classes import cpdag, extension
 from ikl.graphs.members import INFINITE, Search
 from ikl.graphs.verification import verify
 from ikl.scoring.assessment import class_budget
-from ikl.scoring.scorer import ZERO, Scorer, with_scorer
+from ikl.scoring.scorer import Scorer, with_scorer
 from ikl.scoring.settings import Settings
 from ikl.scoring.spread import Spread, combinations
 
@@ -163,7 +163,7 @@ def _margins(
     margins = uses @ (np.minimum(scorer.losses(new), INFINITE) - np.minimum(scorer.losses(old), INFINITE))
     margins[margins > INFINITE / 2] = np.inf
     if scorer.sampled is None:
-        return margins, np.zeros(len(rivals)), margins > ZERO
+        return margins, np.zeros(len(rivals)), margins > scorer.zero
     replaced = {family: at for at, family in enumerate(dict.fromkeys(old), len(new))}
     at = np.arange(len(new))[:, None]
     swaps = combinations(at, np.array([replaced[f] for f in old])[:, None], len(new) + len(replaced))
@@ -171,4 +171,4 @@ def _margins(
     variances = spread.variances([*new, *replaced], scorer.settings.fit, uses @ swaps)[:, 0]
     errors = np.sqrt(np.fmax(variances, uses @ scorer.sampled.difference_floors(new, old)))
     misfit = scorer.sampled.resolution / len(scorer.envs)
-    return margins, errors, margins > np.maximum(spread.reach * errors, misfit) + ZERO
+    return margins, errors, margins > np.maximum(spread.reach * errors, misfit) + scorer.zero

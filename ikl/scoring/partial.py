@@ -46,7 +46,7 @@ def _score(parts: Parts, candidate: Candidate) -> Score:
     ready = {v for v in graph.nodes if model or parts.can_fit(v, graph.parents[v])}
     joint: dict[Name, frozenset[Name]] = {}  # the variables whose joint distribution each environment checks
     cells: dict[Name, set[Name]] = {}
-    for seen, names in grouped(parts.names, parts.observed.__getitem__).items():
+    for seen, names in parts.panels.items():
         whole, above = {v for v in seen if seen >= set(graph.parents[v])}, ancestry(graph, seen)
         cells |= {name: whole & ready - set(targets[name]) for name in names}
         plain = [name for name in names if above & set(targets[name]) <= whole]

@@ -13,8 +13,7 @@ import numpy as np
 from ikl.backends.base import TooLarge
 from ikl.backends.choose import kept, kind
 from ikl.backends.layout import Layout
-from ikl.backends.rows import SUBSAMPLE
-from ikl.core.environments import Environments, generator
+from ikl.core.environments import Environments
 from ikl.core.model import Model
 from ikl.core.names import Name, canonical
 from ikl.scoring.candidates import Candidate
@@ -23,6 +22,7 @@ from ikl.scoring.scorer import Scorer
 from ikl.scoring.settings import Settings
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 Parents = Mapping[Name, Sequence[Name]]
 DRAWN = 20_000  # rows that stand in for a model where exact values are out of reach
 
@@ -55,14 +55,15 @@ class Parts:
     def __init__(self, envs: Environments, settings: Settings) -> None:
         self.envs, self.settings, self.names = envs, settings, canonical(envs.names)
         self.observed = kept(envs, "observed", lambda: {n: frozenset(envs.observed(n)) for n in self.names})
+        # The environments that observe each set of variables.
+        self.panels = kept(envs, "panels", lambda: grouped(self.names, self.observed.__getitem__))
         self.exact = isinstance(envs[self.names[0]], Model)
         if not self.exact and settings.estimator == "auto":
             self.settings = replace(settings, estimator=self._estimator())
 
     def _estimator(self) -> str:
         """The estimator that `auto` picks for each set of observed variables, or else the most general."""
-        groups = grouped(self.names, self.observed.__getitem__)
-        picked = {self.part(names, seen).backend.name for seen, names in groups.items()}
+        picked = {self.part(names, seen).backend.name for seen, names in self.panels.items()}
         return picked.pop() if len(picked) == 1 else "nonlinear"
 
     def part(self, names: Sequence[Name], variables: Collection[Name]) -> Scorer:
@@ -82,14 +83,16 @@ class Parts:
         order = scorer.layout.environments
         # An environment whose targets lie outside the part is still an experiment.
         scorer.layout.observational = np.array([not envs.targets[name] for name in order])
-        if scorer.sampled and envs.groups is None:
-            rows, cap = scorer.sampled.rows, max(SUBSAMPLE // len(envs), 256)
-            rows.subsample_positions = [
-                np.sort(generator(0, name).choice(n, min(n, cap), replace=False))
-                for name, n in zip(order, rows.sizes)
-            ]
-            vars(rows).pop("subsample", None)
+        if scorer.sampled and set(names) != set(self.panels.get(variables, ())):
+            scorer.sampled.rows.subsample_positions = list(map(self._positions, order))
+            vars(scorer.sampled.rows).pop("subsample", None)
         return scorer
+
+    def _positions(self, name: Name) -> np.ndarray:
+        """An environment's subsample, as picked on all that it observes: an outlier anywhere widens it."""
+        scorer = self.part(self.panels[self.observed[name]], self.observed[name])
+        assert scorer.sampled is not None
+        return scorer.sampled.rows.subsample_positions[scorer.layout.environments.index(name)]
 
     def seeing(self, node: Name, parents: Iterable[Name]) -> tuple[Name, ...]:
         """The environments that observe a whole family."""
@@ -108,9 +111,9 @@ class Parts:
             yield self.part(names, variables), {v: parents[v] for v in nodes}
 
 
-def grouped(items: Iterable[Name], by: Callable[[Name], T]) -> dict[T, list[Name]]:
+def grouped(items: Iterable[Item], by: Callable[[Item], T]) -> dict[T, list[Item]]:
     """The items that share each key."""
-    groups: dict[T, list[Name]] = {}
+    groups: dict[T, list[Item]] = {}
     for item in items:
         groups.setdefault(by(item), []).append(item)
     return groups

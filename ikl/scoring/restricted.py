@@ -14,7 +14,7 @@ from ikl.graphs.paths import passing_edges
 from ikl.scoring.candidates import Aligner, Candidate, graph_of
 from ikl.scoring.ledger import Ledger
 from ikl.scoring.marginal import conditionals, induced
-from ikl.scoring.parts import Parts, grouped, with_parts
+from ikl.scoring.parts import Parts, with_parts
 from ikl.scoring.score import Score
 from ikl.scoring.settings import Settings
 
@@ -69,7 +69,7 @@ def restricted_ikl(envs: Environments, candidate: Candidate, settings: Settings)
 def _score(parts: Parts, candidate: Candidate, notes: list[str]) -> RestrictedScore:
     ledger, targets, checked = Ledger(parts), parts.envs.targets, set()
     ledger.notes += notes
-    for seen, names in grouped(parts.names, parts.observed.__getitem__).items():
+    for seen, names in parts.panels.items():
         graph = induced(graph_of(candidate), seen)
         edges = passing_edges(graph, [targets[name] for name in names])
         cells = {name: set().union(*edges) - set(targets[name]) for name in names}
@@ -84,9 +84,7 @@ def _score(parts: Parts, candidate: Candidate, notes: list[str]) -> RestrictedSc
         checked.update(edges)
     score = ledger.score(graph_of(candidate), "restricted to the edges that the environments can check")
     at = {node: rank for rank, node in enumerate(canonical(score.graph.nodes))}
-    values: dict[str, Any] = {field.name: getattr(score, field.name) for field in fields(score)} | {
-        "quantity": "Restricted IKL"
-    }
-    return RestrictedScore(
-        **values, edges=tuple(sorted(checked, key=lambda edge: (at[edge[0]], at[edge[1]])))
-    )
+    edges = sorted(checked, key=lambda edge: (at[edge[0]], at[edge[1]]))
+    values = {field.name: getattr(score, field.name) for field in fields(score)}
+    values["quantity"] = "Restricted IKL"
+    return RestrictedScore(**values, edges=tuple(edges))

@@ -1,6 +1,7 @@
 """Partly observed environments, the restricted IKL, and the cases where the paper needs correcting."""
 
 import math
+import pickle
 from itertools import product
 
 import numpy as np
@@ -230,3 +231,58 @@ def test_theorem_22_needs_the_sharp_constant():
     for bad in [(-0.1,), (math.nan,), (0.1, 0), (0.1, 1, 0), (0.1, 1, 2)]:
         with pytest.raises(ikl.IKLError):
             ikl.expectation_bound(*bad)
+
+
+def test_a_large_class_is_counted_in_full_and_searched():
+    pairs = [(f"a{i}", f"b{i}") for i in range(9)]
+    truth = unit([pair[:: 1 - 2 * (i % 2)] for i, pair in enumerate(pairs)])
+    nodes, hit = truth.graph.nodes, [a for a, _ in pairs]
+    envs = panels(obs=(truth, nodes, ""), e=(soft(truth, *hit), set(nodes) - {"b0"}, hit))
+    found = ikl.score(envs, ikl.cpdag(truth.graph))
+    assert (found.members, found.value) == (512, 0) and "not exhausted" in found.notes[-1]
+    assert found.worst >= ikl.score(envs, [edge[::-1] for edge in truth.graph.edges]).value - 1e-9
+
+
+def test_the_search_finds_a_member_that_fits(monkeypatch):
+    monkeypatch.setattr("ikl.scoring.partial_comparison.LISTED", 0)
+    rng = np.random.default_rng(3)
+    for _ in range(20):
+        truth = worlds.gaussian_model(rng, ikl.Graph([(int(rng.integers(v)), v) for v in range(1, 7)]))
+        listed = {
+            f"e{v}": (soft(truth, v), rng.permutation(7)[:5].tolist(), [v])
+            for v in rng.permutation(7)[:4].tolist()
+        }
+        assert ikl.score(panels(obs=(truth, range(7), ""), **listed), ikl.cpdag(truth.graph)).value < 1e-9
+
+
+@pytest.mark.parametrize("function", [ikl.score, ikl.restricted_ikl])
+def test_a_score_can_be_pickled(function):
+    found = function(panels(a=(CHAIN, "XYZ", ""), b=(soft(CHAIN, "X"), "XY", "X")), ikl.Graph(["YX", "YZ"]))
+    copy = pickle.loads(pickle.dumps(found))
+    assert copy.to_dict() == found.to_dict() and repr(copy.findings) == repr(found.findings)
+
+
+def test_an_outlier_counts_in_the_error():
+    rows = panels(a=(CHAIN, "XYZ", ""), b=(soft(CHAIN, "X"), "XY", "X")).sample(12_000)
+    for at in range(4):  # a subsample would miss some of these rows
+        table = rows["b"].copy()
+        table.loc[at, "Y"] = 80
+        envs = ikl.Environments({"a": rows["a"], "b": table}, rows.targets)
+        found = ikl.score(envs, CHAIN.graph, estimator="gaussian")
+        assert found.value > 0.005 and found.p_value > 0.05
+
+
+def test_a_reference_does_not_outlast_its_call():
+    envs = panels(a=(CHAIN, "XYZ", ""), b=(CHAIN, "XY", "")).sample(300)
+    before = ikl.score(envs, CHAIN.graph).value
+    assert ikl.score(envs, CHAIN.graph, reference=ikl.Graph([], "XYZ")).value < -0.3
+    assert ikl.score(envs, CHAIN.graph).value == before
+
+
+def test_an_infinite_bound_names_the_state():
+    truth = binary_model(np.random.default_rng(0), FORK)
+    envs = panels(a=(truth, "12", ""), b=(truth, "13", ""))
+    found = ikl.score(envs, truth.intervene(ikl.do("3", 0)))
+    assert found.value == math.inf and "environment 'b': the mechanism gives probability 0 to 3 = 1" in repr(
+        found
+    )
