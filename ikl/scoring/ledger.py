@@ -166,6 +166,11 @@ class Ledger:
             p_value = float(stdtr(freedom, -value / stderr)) if stderr else nan
         estimator = "exact" if self.parts.exact else self.settings.estimator
         notes = [note for scorer in self._used for note in scorer.backend.notes]
+        if estimator == "nonlinear" and value + reach < 0:
+            notes.append(
+                "The bound is loose: each environment's own fit has fewer rows than the shared one, and "
+                "loses more than the candidate does. It can hide a misfit of that size."
+            )
         return Score(
             value=value,
             stderr=stderr,

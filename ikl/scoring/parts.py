@@ -63,8 +63,21 @@ class Parts:
 
     def _estimator(self) -> str:
         """The estimator that `auto` picks for each set of observed variables, or else the most general."""
-        picked = {self.part(names, seen).backend.name for seen, names in self.panels.items()}
-        return picked.pop() if len(picked) == 1 else "nonlinear"
+        picked = {seen: self.part(names, seen).backend.name for seen, names in self.panels.items()}
+        if set(picked.values()) == {"gaussian", "nonlinear"}:
+            # Each check can raise a false alarm, and among many one will. A real misfit shows in half the rows.
+            picked = {
+                seen: name for seen, name in picked.items() if name == "gaussian" or self._misfits(seen)
+            }
+        return picked.popitem()[1] if len(set(picked.values())) == 1 else "nonlinear"
+
+    def _misfits(self, seen: frozenset[Name]) -> bool:
+        """Whether `auto` leaves the Gaussian estimator on half the rows of a panel too."""
+        envs = self.part(self.panels[seen], seen).envs
+        most = max(DRAWN // len(envs), 1000)  # the check reads no more, and a streamed table may not fit
+        sizes = {name: min(max(len(table) // 2, 2), most) for name, table in envs.sources.items()}
+        half = kept(envs, "half", lambda: envs.sample(sizes))
+        return Scorer(half, Settings()).backend.name != "gaussian"
 
     def part(self, names: Sequence[Name], variables: Collection[Name]) -> Scorer:
         """The scorer of some environments on variables that they all observe."""

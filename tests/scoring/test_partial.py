@@ -286,3 +286,23 @@ def test_an_infinite_bound_names_the_state():
     assert found.value == math.inf and "environment 'b': the mechanism gives probability 0 to 3 = 1" in repr(
         found
     )
+
+
+def test_auto_heeds_a_misfit_in_one_panel_only_if_it_recurs(monkeypatch):
+    def picked(rows):
+        return ikl.score(ikl.Environments(rows, {"a": [], "b": []}), CHAIN).estimator
+
+    rows = dict(panels(a=(CHAIN, "XY", ""), b=(CHAIN, "YZ", "")).sample(600).sources)
+    assert picked(rows | {"b": rows["b"].assign(Z=lambda t: t["Z"] + t["Y"] ** 2)}) == "nonlinear"
+    monkeypatch.setattr(
+        "ikl.backends.nonlinear.check.misfit",
+        lambda rows: "a false alarm" if "Z" in rows.columns and rows.sizes[0] == 600 else None,
+    )
+    assert picked(rows) == "gaussian"
+
+
+def test_a_loose_nonlinear_bound_says_so():
+    truth = unit([(i, i + 1) for i in range(0, 10, 2)])
+    envs = panels(**{f"e{v}": (truth, set(range(10)) - {v}, "") for v in (1, 3, 5, 7)}).sample(150)
+    found = ikl.score(envs, truth.graph, estimator="nonlinear")
+    assert found.interval[1] < 0 and "The bound is loose" in repr(found)
