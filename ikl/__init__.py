@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ikl.core import __version__ as __version__
+
 if TYPE_CHECKING:
     from ikl.api import *  # noqa: F403
-
-__version__ = "0.1.0"
 
 # Names load on first use, so that `ikl --help` does not wait for pandas.
 _HOMES = {

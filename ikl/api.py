@@ -1,6 +1,7 @@
 """The public functions. They turn whatever users pass into our types, then call down."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -186,9 +187,9 @@ def orient(
     from ikl.scoring import orientation
 
     envs = _environments(envs, groups, covariates)
-    return orientation.orient(
-        envs, _aligned(envs, as_graph(graph, **reading)), Settings(fit, estimator, seed)
-    )
+    aligned = Aligner(envs.variables)(as_graph(graph, **reading))
+    found = orientation.orient(envs, graph_of(aligned.candidate), Settings(fit, estimator, seed))
+    return replace(found, notes=aligned.notes + found.notes)
 
 
 def unblocked_path(
@@ -270,6 +271,9 @@ def cpdag(graph: Any, targets: Any = ()) -> Graph:
 
 def members(graph: Any, targets: Any = ()) -> Iterator[Graph]:
     """The DAGs in a DAG's equivalence class, or the consistent extensions of a partly directed graph.
+
+    `targets` narrows a DAG's class to what those experiments cannot tell from it. For a partly directed graph
+    that depends on the true member, so targets that cut an undirected edge are refused.
 
     >>> import ikl
     >>> sorted(member.edges for member in ikl.members([("X", "Y")]))

@@ -62,9 +62,8 @@ def score(
         report_layer().check_destination(path)
     with cluster(scheduler):
         envs = common.environments(options)
-        board = ikl.compare(
-            envs, graphs, fit, estimator, seed, truth=truth, reference=reference, **common.reading(options)
-        )  # type: ignore[arg-type]
+        graph_options = {"truth": truth, "reference": reference, **common.reading(options)}
+        board = ikl.compare(envs, graphs, options["fit"], estimator, seed, **graph_options)
         if as_json:
             shown = report_layer().record(board) | (board.first.findings.to_dict() if findings else {})
         else:

@@ -1,1 +1,3 @@
 """What every layer shares: graphs, environments, results and errors."""
+
+__version__ = "0.1.0"

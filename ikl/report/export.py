@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-import ikl
+from ikl.core import __version__
 from ikl.core.errors import IKLError
 from ikl.core.files import replacing
 from ikl.core.result import jsonable, shown
@@ -40,9 +40,7 @@ def record(result: Exported) -> dict[str, Any]:
     header = {"format": "ikl.leaderboard" if board else "ikl.score", "format_version": FORMAT_VERSION}
     data = {"environments": result.environments} if isinstance(result, Leaderboard) else {}
     return (
-        header
-        | result.to_dict()
-        | jsonable({"ikl_version": ikl.__version__, "settings": vars(settings)} | data)
+        header | result.to_dict() | jsonable({"ikl_version": __version__, "settings": vars(settings)} | data)
     )
 
 

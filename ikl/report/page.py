@@ -8,7 +8,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import pandas as pd
 
-import ikl
+from ikl.core import __version__
 from ikl.core.text import plain
 from ikl.graphs.design import suggest
 from ikl.graphs.verification import verify
@@ -37,7 +37,7 @@ def page(board: Leaderboard) -> str:
     settings |= {
         "covariates": envs.covariates or "none",
         "groups": envs.groups or "none",
-        "ikl": ikl.__version__,
+        "ikl": __version__,
     }
     chapters = [
         {

@@ -122,8 +122,9 @@ class Assessment:
 
 
 def _small_environments(scorer: Scorer) -> list[str]:
-    sizes = scorer.sampled.rows.sizes if scorer.sampled else []
-    few = [name for name, n in zip(scorer.layout.environments, sizes) if n < min(FEW_ROWS, max(sizes) / 10)]
+    sizes = scorer.sampled.rows.sizes.tolist() if scorer.sampled else []
+    least = min(FEW_ROWS, max(sizes, default=0) / 10)
+    few = [name for name, n in zip(scorer.layout.environments, sizes) if n < least]
     text = (
         f"{listing(few)}: fewer than {FEW_ROWS} rows. Environments count equally, so these blur every score."
     )

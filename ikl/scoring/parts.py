@@ -6,7 +6,7 @@ rows of an environment, so that their log-densities add up row by row.
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -75,7 +75,8 @@ class Parts:
         """Whether `auto` leaves the Gaussian estimator on half the rows of a panel too."""
         envs = self.part(self.panels[seen], seen).envs
         most = max(DRAWN // len(envs), 1000)  # the check reads no more, and a streamed table may not fit
-        sizes = {name: min(max(len(table) // 2, 2), most) for name, table in envs.sources.items()}
+        tables: Any = envs.sources
+        sizes = {name: min(max(len(table) // 2, 2), most) for name, table in tables.items()}
         half = kept(envs, "half", lambda: envs.sample(sizes))
         return Scorer(half, Settings()).backend.name != "gaussian"
 

@@ -4,6 +4,7 @@ Relabelling makes each family a random node with a random parent set of the same
 IKL depends on the in-degrees alone, and one sample of families per in-degree serves every candidate.
 """
 
+from functools import partial
 from itertools import combinations
 from math import comb
 
@@ -19,9 +20,7 @@ def gains(scorer: Scorer, entries: Entries) -> tuple[np.ndarray, np.ndarray]:
     """Each candidate's gain under the pooled fit, and the standard deviation among its copies."""
     nodes = len(scorer.layout.variables)
     degrees = [int(k) for k in np.unique(entries.degrees) if k]
-    random = [
-        scorer.kept(("random", k, scorer.settings.seed), lambda k=k: _random(scorer, k)) for k in degrees
-    ]  # type: ignore[misc]
+    random = [scorer.kept(("random", k, scorer.settings.seed), partial(_random, scorer, k)) for k in degrees]
     families = [
         *((node, ()) for node in range(nodes)),
         *entries.families,

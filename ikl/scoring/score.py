@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import isfinite, isnan, nan
+from math import isfinite, isnan, log10, nan
 from typing import Any
 
 import pandas as pd
@@ -150,6 +150,6 @@ class Score(Result):
 
 def class_note(members: int, worst: float, exhausted: bool) -> str:
     """What a score of a partly directed graph stands for."""
-    size = count(members, "DAG") if members < 10**12 else f"over 10^{len(str(members)) - 1} DAGs"
+    size = count(members, "DAG") if members < 10**12 else f"over 10^{int(log10(members))} DAGs"
     searched = "" if exhausted else " The class was searched, not exhausted."
     return f"Scored by the best of {size} in its class; the worst scores {rounded(worst)}.{searched}"

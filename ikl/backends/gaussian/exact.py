@@ -66,11 +66,11 @@ class ExactGaussian(GaussianStatistics):
         spreads = np.sqrt(np.einsum("bii->bi", blocks))
         terms = (np.abs(fit.coefficients) * spreads).sum(1) ** 2
         dropped = fit.rank < (spreads[:, :-1] > 0).sum(1)
-        for b in np.flatnonzero((spreads[:, -1] > 0) & (dropped | (terms > SHAKY * fit.variance))):
+        for b in np.flatnonzero((spreads[:, -1] > 0) & (dropped | (terms > SHAKY * fit.variance))).tolist():
             envs, free = np.flatnonzero(weights[b]), spreads[b] > 0
             shares, chosen = weights[b][envs], columns[b, free]
             means = self.moments.means[np.ix_(envs, chosen)]
-            parts = zip(np.sqrt(shares), map(self._root, envs), means - shares @ means)
+            parts = zip(np.sqrt(shares), map(self._root, envs.tolist()), means - shares @ means)
             stacked = np.vstack([w * np.vstack([root[chosen].T, apart]) for w, root, apart in parts])
             scaled = stacked[:, :-1] / spreads[b, free][:-1]
             slopes = np.linalg.lstsq(scaled, stacked[:, -1], rcond=1e-14)[0]

@@ -80,7 +80,7 @@ class SampledGaussian(GaussianStatistics, SampleBackend):
         entropies = super().entropies(families, where)
         stuck = self._stuck[[node for node, _ in families]] & where
         if len(at := np.flatnonzero(stuck.any(1))):
-            pooled = self.cross_entropies([families[i] for i in at], "pooled")
+            pooled = self.cross_entropies([families[i] for i in at.tolist()], "pooled")
             entropies[at] = np.where(stuck[at], pooled, entropies[at])
         return entropies
 

@@ -58,19 +58,11 @@ def plot_cells(
     plane = np.vstack(
         [*directions, np.linalg.svd(sample, full_matrices=False)[2][:2], np.zeros(len(centre))]
     )[:2]
-    handles = [
-        ax.scatter(
-            *plane @ (cells[real.columns].to_numpy(float) - centre).T,
-            9,
-            colour,
-            marker=marker,
-            alpha=0.5,
-            lw=0,
-            label=name,
-        )
-        for name, cells, colour, marker in clouds
-        if cells is not None
-    ]
+    handles = []
+    for name, cells, colour, marker in clouds:
+        if cells is not None:
+            x, y = plane @ (cells[real.columns].to_numpy(float) - centre).T
+            handles.append(ax.scatter(x, y, 9, colour, marker=marker, alpha=0.5, lw=0, label=name))
     ax.set_xlabel(names[0], fontsize=FONT + 1)
     ax.set_ylabel(names[1], fontsize=FONT + 1)
     legend(ax, handles)

@@ -125,11 +125,12 @@ def plot_terms(score: Score, ax: Axes | None = None) -> Axes:
     ax.set_ylim(len(down), 0)
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
-    for name, shown, total, name_axis in [
-        ("node", len(columns), terms.shape[1], ax.set_xlabel),
-        ("environment", len(rows), len(terms), ax.set_ylabel),
+    for name, shown, total, axis in [
+        ("node", len(columns), terms.shape[1], ax.xaxis),
+        ("environment", len(rows), len(terms), ax.yaxis),
     ]:
-        name_axis(name if shown == total else f"the {shown} worst of {total:,} {name}s", fontsize=FONT + 1)
+        title = name if shown == total else f"the {shown} worst of {total:,} {name}s"
+        axis.set_label_text(title, fontsize=FONT + 1)
     if handles:
         legend(ax, handles)
     colour_bar(ax, mesh, "term (nats)")
