@@ -178,6 +178,7 @@ def test_order_of_rows_and_states_is_irrelevant():
 
 
 def test_streamed_rows_give_the_same_values_in_one_pass(monkeypatch):
+    monkeypatch.setattr(sampled, "WHOLE", 256)
     monkeypatch.setattr(sampled, "SKETCH", 256)
     held, streamed = backend(chains(5)), backend(chains(5), kind=Streamed)
     assert np.array_equal(streamed.sketch(FAMILIES), held.sketch(FAMILIES))

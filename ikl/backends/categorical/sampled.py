@@ -19,7 +19,8 @@ from ikl.core.errors import IKLError
 from ikl.core.model import Model
 from ikl.core.names import listing
 
-SKETCH = 1 << 15  # rows behind searches and baselines
+WHOLE = 1 << 16  # up to this many rows, searches and baselines use them all
+SKETCH = 1 << 14  # the rows that they use beyond that
 PAIR_STATES = 16  # states that `associations` tells apart
 PAIR_WORK = 1e10  # its budget, in multiplications
 
@@ -45,8 +46,8 @@ class SampledCategorical(SampleBackend):
             )
         self.rows, self.layout = rows, rows.layout
         self._total = int(rows.sizes.sum())
-        whole = self._total <= 2 * SKETCH
-        self._sample = rows.take(rows.positions(2 * SKETCH if whole else SKETCH))
+        whole = self._total <= WHOLE
+        self._sample = rows.take(rows.positions(WHOLE if whole else SKETCH))
         self._quick = Estimates(rows, Counts(rows, self._sample))
         self._all = self._quick if whole else Estimates(rows, Counts(rows), self._quick)
         self._counts = self._all.counts
