@@ -11,7 +11,9 @@ from ikl.latent.vae.identify.basis import Basis
 Term = tuple[int, ...]  # the parents that enter one nonlinear function together
 
 LOOSE, TIGHT = 1e-2, 2.0  # prior precisions of the means and of the mechanisms' weights, on unit latents
+RIDGE = 0.25  # of the quick regressions that only suggest what to fit
 PRIOR_CELLS = 20  # pull a label's noise towards the control's
+MANY_LATENTS = 24  # with more, every term is a curve in one parent, and there are fewer restarts
 FLOOR = 1e-8  # of a variance
 
 
@@ -39,6 +41,10 @@ class Design:
     def sums(self, values: np.ndarray) -> np.ndarray:
         """The sum within each condition of every row, conditions first."""
         return np.array([part.sum(-1) for part in self.parts(values)])
+
+    def within(self, values: np.ndarray) -> np.ndarray:
+        """Rows less their mean in each condition."""
+        return values - np.repeat(self.sums(values).T / np.maximum(self.sizes, 1), self.sizes, 1)
 
     def parts(self, values: np.ndarray) -> list[np.ndarray]:
         return np.split(values, self.bounds[1:-1], axis=-1)

@@ -108,7 +108,14 @@ def fit_mixing(cells: Cells, latents: int, decoder: str, rng: np.random.Generato
     x, means = cells.dense(rows), np.array([cells.moments(group)[0] for group in cells.groups], np.float32)
     linear = _factors(x - means[cells.codes[rows]], means, np.bincount(cells.codes), latents, rng)
     terms = (linear.size + 1) * (linear.size + 2) // 2
-    possible = 0 < linear.size < x.shape[1] and linear.size <= MOST_CURVED and len(x) >= 5 * terms
+    if not linear.size:
+        raise IKLError("No gene varies between these cells, so there is nothing to learn from.")
+    possible = linear.size < x.shape[1] and linear.size <= MOST_CURVED and len(x) >= 5 * terms
+    if decoder == "polynomial" and not possible:
+        raise IKLError(
+            f"A quadratic decoder needs at most {MOST_CURVED} latents, more genes than latents and "
+            f"{5 * terms:,} cells. Ask for fewer latents, or use decoder='linear'."
+        )
     if decoder == "linear" or not possible:
         return linear
     x = x[:CURVED_ON].astype(float)

@@ -11,7 +11,7 @@ from ikl.latent.vae.identify.unmixing import State
 
 NEGLIGIBLE = 1e-3  # noise, as a share of the variance in any direction
 MOST_NOISE = 0.3  # the share that is taken out at most: beyond it, draws echo the model more than the cells
-MOVES, DRAWS = 8, 16
+MOVES, DRAWS, DRAWN = 8, 16, 10**7  # fewer of both where they would draw more values than that
 
 
 class Posterior:
@@ -22,8 +22,8 @@ class Posterior:
     ) -> None:
         """`like` lends its noise model, so that held-out cells are judged as the training cells were."""
         self.seen, self.design = seen, design
-        self.means = np.repeat(design.sums(seen).T / np.maximum(design.sizes, 1), design.sizes, 1)
-        within = seen - self.means
+        within = design.within(seen)
+        self.means = seen - within
         spread = within @ within.T / seen.shape[1] + 0.1 * np.eye(len(seen))
         self.prior: np.ndarray = like.prior if like else np.linalg.inv(spread)
         shares, axes = np.linalg.eigh(self.prior)  # the noise in y is about standard
@@ -39,7 +39,7 @@ class Posterior:
         if self.exact:
             return y
         weight, step = self._weights(state, y), 0.8
-        for _ in range(MOVES):
+        for _ in range(self._affordable(MOVES)):
             tried = self.centre + np.sqrt(1 - step**2) * (y - self.centre) + step * self._noise(rng)
             other = self._weights(state, tried)
             taken = other - weight > -rng.exponential(size=len(weight))
@@ -51,8 +51,13 @@ class Posterior:
         """Each cell's log-loss with the latents integrated out, less what is the same for all models."""
         if self.exact:
             return state.losses(self.seen, self.design)
-        weights = [self._weights(state, self.centre + self._noise(rng)) for _ in range(DRAWS)]
-        return np.log(DRAWS) - np.logaddexp.reduce(weights)
+        weights = [
+            self._weights(state, self.centre + self._noise(rng)) for _ in range(self._affordable(DRAWS))
+        ]
+        return np.log(len(weights)) - np.logaddexp.reduce(weights)
+
+    def _affordable(self, draws: int) -> int:
+        return min(draws, max(DRAWN // self.seen.size, 3))
 
     def _noise(self, rng: np.random.Generator) -> np.ndarray:
         return _times(self.root, rng.standard_normal(self.seen.shape))

@@ -13,17 +13,16 @@ from ikl.core.errors import IKLError
 from ikl.latent.cells import Cells, chunks
 from ikl.latent.vae.identify import agreement, restarts
 from ikl.latent.vae.identify.causal import Arrays, Causal
-from ikl.latent.vae.identify.families import Design
+from ikl.latent.vae.identify.families import MANY_LATENTS, Design
 from ikl.latent.vae.identify.mixing import Mixing, fit_mixing
 from ikl.latent.vae.identify.posterior import Posterior
 from ikl.latent.vae.options import check
 from ikl.latent.vae.recipe import Recipe, Targets
 from ikl.latent.vae.training import Run
 
-SEARCHED, LEAST_EACH = 12_000, 400  # cells that the search uses: in all, or from each condition if more
+SEARCHED, LEAST_EACH = 12_000, 300  # cells that the search uses: in all, or from each condition if more
 BANK, BANK_VALUES = 2048, 2**21  # control cells that the model keeps to generate from
 FRESH = 0.3  # the share of new noise in a kept cell, so that no two generated cells are equal
-MANY_LATENTS = 24  # above this, a third of the restarts are run
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Identify(Recipe):
             for k in range(count):
                 results.append(_once(run, f"restart {k}", partial(_restart, problem, k, run)))
                 bar.update()
-        order, tied = restarts.ranked(results, held.design)
+        order, tied = restarts.ranked(results, problem)
         run.best_epoch = order[0]
         models = [Causal.from_arrays(results[k]) for k in order]
         found = agreement.aligned(models, seen.seen, seen.design)

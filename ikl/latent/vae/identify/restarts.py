@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ikl.latent.vae.identify.causal import Arrays, Causal
-from ikl.latent.vae.identify.families import Design, fit
+from ikl.latent.vae.identify.families import MANY_LATENTS, Design, Family, fit
 from ikl.latent.vae.identify.peel import peel
 from ikl.latent.vae.identify.posterior import Posterior
 from ikl.latent.vae.identify.search import Given, edge_charge, improve, label_gains, price
-from ikl.latent.vae.identify.unmixing import State
+from ikl.latent.vae.identify.unmixing import State, refine
 
 SHARE, JITTER = 0.75, 0.25  # of the cells that a later start sees, and the noise on its choices
 TIE = 2.0  # standard errors
@@ -30,8 +30,13 @@ class Problem:
 def restart(problem: Problem, first: bool, rng: np.random.Generator) -> Arrays:
     """A model's arrays, with its held-out losses and the places that the user gave its latents."""
     seen, design = problem.train.seen, problem.train.design
-    cells = np.flatnonzero((rng.random(seen.shape[1]) < SHARE) | (design.sizes < 50)[design.codes] | first)
-    state = State.of(seen, design, *peel(seen[:, cells], design.take(cells), rng, 0 if first else JITTER))
+    share = 1 if first else SHARE
+    cells = np.flatnonzero(rng.random(seen.shape[1]) < np.maximum(share, 50 / design.sizes[design.codes]))
+    unmixing, families = peel(seen[:, cells], design.take(cells), rng, 0 if first else JITTER)
+    if len(seen) > MANY_LATENTS:  # small errors add up along so long a peel, and pass for edges
+        families = [Family(family.node, labels=family.labels) for family in families]
+        unmixing = refine(State.of(seen, design, unmixing, families), range(len(seen)), 8, 10.0).unmixing
+    state = State.of(seen, design, unmixing, families)
     places = _places(state, problem.given)
     given = {label: np.flatnonzero(np.isin(places, hit)).tolist() for label, hit in problem.given.items()}
     state, y = improve(state, problem.train, problem.rounds, given, rng)
@@ -94,12 +99,14 @@ def excess(held_out: np.ndarray, design: Design) -> tuple[np.ndarray, np.ndarray
     return means, np.sqrt((differences - means[:, None]) ** 2 @ shares**2)
 
 
-def ranked(results: Sequence[Arrays], design: Design) -> tuple[list[int], int]:
-    """The restarts, best first, and how many of them held-out IKL cannot tell from the lowest.
+def ranked(results: Sequence[Arrays], problem: Problem) -> tuple[list[int], int]:
+    """The restarts, best first, and how many of them fit about as well as the best.
 
-    Those are ranked by the evidence of the training cells, which charges for each edge.
+    Those that held-out IKL cannot tell from the lowest are ranked by the evidence of the training cells,
+    which charges for each edge.
     """
-    means, errors = excess(np.array([result["held_out"] for result in results]), design)
+    means, errors = excess(np.array([result["held_out"] for result in results]), problem.validation.design)
     tied = means <= TIE * errors + 1e-3
-    training = [result["training"][0] for result in results]
-    return np.lexsort([np.where(tied, training, means), ~tied]).tolist(), int(tied.sum())
+    training = np.array([result["training"][0] for result in results])
+    close = tied & (training <= training[tied].min() + edge_charge(problem.train))
+    return np.lexsort([np.where(tied, training, means), ~tied]).tolist(), int(close.sum())

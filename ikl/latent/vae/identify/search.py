@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from ikl.latent.vae.identify.basis import functions
-from ikl.latent.vae.identify.families import TIGHT, Family, Frame, Mechanism, Term, fit, reach
+from ikl.latent.vae.identify.families import MANY_LATENTS, RIDGE, Family, Frame, Mechanism, Term, fit, reach
 from ikl.latent.vae.identify.posterior import Posterior
 from ikl.latent.vae.identify.unmixing import BLOCK, State, refine
 
@@ -45,8 +45,7 @@ def improve(
     for turn in range(rounds):
         before = state.families
         state = _sweep(_retarget(state, given), charge)
-        for block in _blocks(state, rng):
-            state = refine(state, block, 5 if len(y) <= BLOCK else 1, tolerance=1 + charge / 50)
+        state = refine(state, range(len(y)), 5, tolerance=charge / 25 + len(y) ** 2 / 200)
         work += y.shape[1] * sum((len(mechanism.weights) + 20) ** 2 for mechanism in state.mechanisms)
         last = turn == rounds - 1 or (work > WORK and turn >= 2)
         if state.families == before or turn % 3 == 2 or last:
@@ -61,16 +60,6 @@ def improve(
 def pinned(families: Sequence[Family]) -> set[int]:
     """The latents that cannot take in a linear parent: something depends on them nonlinearly, or cuts them."""
     return {i for family in families for i in family.curved} | {f.node for f in families if f.cuts}
-
-
-def _blocks(state: State, rng: np.random.Generator) -> Iterator[list[int]]:
-    """Groups of latents that vary together, and so are likeliest to be confused."""
-    left = rng.permutation(len(state.mechanisms)).tolist()
-    closeness = np.abs(np.atleast_2d(np.corrcoef(state.frame.u)))
-    while left:
-        left.sort(key=(-closeness[left[0]]).__getitem__)
-        yield left[:BLOCK]
-        left = left[BLOCK:]
 
 
 def label_gains(state: State) -> np.ndarray:
@@ -155,7 +144,7 @@ def _hints(frame: Frame, residuals: np.ndarray) -> np.ndarray:
         features = np.vstack([u, frame.features((i,))])
         features -= features.mean(1, keepdims=True)
         cross = features @ residuals.T
-        gram = features @ features.T + TIGHT / 8 * np.eye(len(features))
+        gram = features @ features.T + RIDGE * np.eye(len(features))
         hints.append((cross * np.linalg.solve(gram, cross)).sum(0) / 2)
     return np.array(hints)
 
@@ -181,7 +170,8 @@ def _larger(
     for i in fresh[:TRIED]:
         yield family.with_term((i,))
         yield replace(family, parents=family.parents | {i})
-    for pair in _pairs(mechanism, frame, np.flatnonzero(allowed) if room else sorted(family.parents), least):
+    near = [i for i in np.argsort(-hints).tolist() if allowed[i] and room][:BLOCK]
+    for pair in _pairs(mechanism, frame, sorted({*near, *family.parents}), least):
         yield family.with_term(pair)
         yield replace(family, terms=family.terms - {(i,) for i in pair}).with_term(pair)
     if len(family.curved) > 2 and any(len(term) > 1 for term in family.terms):
@@ -193,7 +183,7 @@ def _larger(
 
 def _pairs(mechanism: Mechanism, frame: Frame, among: Sequence[int], least: float) -> list[Term]:
     """Pairs of latents whose product shows in the residuals."""
-    if len(among) < 2:
+    if len(among) < 2 or len(frame.u) > MANY_LATENTS:
         return []
     residuals, u = mechanism.residuals(frame), frame.u[among]
     scores = np.triu(((u * residuals) @ u.T) ** 2, 1) / residuals.var() / len(residuals) / 2

@@ -7,7 +7,7 @@ import numpy as np
 
 from ikl.latent.vae.identify.families import Design, Family, Frame, Mechanism, fit, prior
 
-BLOCK = 12  # latents turned together: a step costs the fourth power of this
+BLOCK = 12  # the most latents for which the whole Hessian is used, whose cost is the fourth power of this
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,25 +49,29 @@ class State:
         return sum(m.losses(frame) for m in self.mechanisms) - np.linalg.slogdet(self.unmixing)[1]
 
 
-def refine(state: State, block: Sequence[int], steps: int, tolerance: float = 0.5) -> State:
-    """Mix the latents of `block` with each other, by damped Gauss-Newton steps with the weights profiled out."""
-    block, damping = sorted(block), 1e-3
+def refine(state: State, block: Sequence[int], steps: int, tolerance: float) -> State:
+    """Mix the latents of `block` with each other, by damped Gauss-Newton steps with the weights profiled out.
+
+    The step E takes U to (I + E) U. It stops when a step gains fewer than `tolerance` nats.
+    """
+    block, damping, n = sorted(block), 1e-3, state.frame.u.shape[1]
     touched = [f for f in state.families if not {f.node, *f.parents}.isdisjoint(block)]
     for _ in range(steps):
-        gradient, hessian = _expansion(state, block, touched)
-        values, vectors = np.linalg.eigh(hessian)
-        along = vectors.T @ gradient
+        gradient, hessian = (_whole if len(block) <= BLOCK else _pairwise)(state, block, touched)
+        values, vectors = np.linalg.eigh(hessian / n)
+        along = np.einsum("...ij,...i->...j", vectors, gradient / n)
         for _ in range(6):
             step = -along / (np.abs(values) + damping)
-            if -step @ along / 2 * state.frame.u.shape[1] < tolerance:
+            if -np.vdot(step, along) / 2 * n < tolerance:
                 return state
-            moved = _moved(state, block, touched, (vectors @ step).reshape(len(block), -1))
+            step = np.einsum("...ij,...j->...i", vectors, step).reshape(len(block), len(block), -1)[..., 0]
+            moved = _moved(state, block, touched, step)
             if moved.loss < state.loss:
                 break
             damping = max(8 * damping, 0.02)
         else:
             return state
-        state, gain, damping = moved, state.loss - moved.loss, max(damping / 5, 1e-4)
+        state, gain, damping = moved, state.loss - moved.loss, max(damping / 3, 1e-4)
         if gain < tolerance:
             break
     return state
@@ -81,25 +85,44 @@ def _moved(state: State, block: list[int], touched: list[Family], step: np.ndarr
     return State(unmixing, frame, state.mechanisms).having(*(fit(frame, family) for family in touched))
 
 
-def _expansion(state: State, block: list[int], touched: list[Family]) -> tuple[np.ndarray, np.ndarray]:
-    """The gradient and the Hessian, per cell, of the loss under U -> (I + E) U."""
-    frame, size = state.frame, len(block)
-    u, n, place = frame.u[block], frame.u.shape[1], {node: k for k, node in enumerate(block)}
-    gradient = -n * np.eye(size).ravel()
-    hessian = n * np.eye(size * size)[np.arange(size * size).reshape(size, size).T.ravel()]
-    for family in touched:
-        mechanism = state.mechanisms[family.node]
-        scale = 1 / mechanism.spreads(frame.design)
+class Linearised:
+    """A mechanism's standard residuals, and how they change with each latent of a block."""
+
+    def __init__(self, mechanism: Mechanism, frame: Frame, block: list[int]) -> None:
+        family, scale = mechanism.family, 1 / mechanism.spreads(frame.design)
         table = frame.table(family)
         table *= scale
-        pulls = {family.node: -np.ones(n)} | mechanism.slopes(frame)
-        rows = [i for i in pulls if i in place]
-        jacobian = (np.array([-scale * pulls[i] for i in rows])[:, None] * u).reshape(-1, n)
-        at = (size * np.array([place[i] for i in rows])[:, None] + np.arange(size)).ravel()
-        cross, inputs = table @ jacobian.T, table[:-1]
+        self.residuals, inputs = np.append(-mechanism.weights, 1.0) @ table, table[:-1]
         precision = inputs @ inputs.T + np.diag(prior(family, len(inputs)))
-        gradient[at] += np.append(-mechanism.weights, 1.0) @ cross
-        hessian[np.ix_(at, at)] += jacobian @ jacobian.T - cross[:-1].T @ np.linalg.solve(
-            precision, cross[:-1]
-        )
-    return gradient / n, hessian / n
+        self.inputs = np.linalg.inv(np.linalg.cholesky(precision)) @ inputs  # what new weights can take up
+        slopes = {family.node: -1.0} | mechanism.slopes(frame)
+        self.pulls = {block.index(i): -scale * slope for i, slope in slopes.items() if i in block}
+
+
+def _whole(state: State, block: list[int], touched: list[Family]) -> tuple[np.ndarray, np.ndarray]:
+    """The loss's gradient and Hessian by all entries of E. They start as those of the log-determinant."""
+    u, size = state.frame.u[block], len(block)
+    entries = np.arange(size * size).reshape(size, size)
+    gradient, hessian = -u.shape[1] * np.eye(size).ravel(), u.shape[1] * np.eye(size**2)[entries.T.ravel()]
+    for family in touched:
+        local = Linearised(state.mechanisms[family.node], state.frame, block)
+        jacobian = (np.array(list(local.pulls.values()))[:, None] * u).reshape(-1, u.shape[1])
+        at, taken = entries[list(local.pulls)].ravel(), local.inputs @ jacobian.T
+        gradient[at] += jacobian @ local.residuals
+        hessian[np.ix_(at, at)] += jacobian @ jacobian.T - taken.T @ taken
+    return gradient, hessian
+
+
+def _pairwise(state: State, block: list[int], touched: list[Family]) -> tuple[np.ndarray, np.ndarray]:
+    """The same for each pair E[a, b], E[b, a] alone, which is nearly all of it in a sparse graph."""
+    u, size = state.frame.u[block], len(block)
+    scores, weights, taken = np.zeros_like(u), np.zeros_like(u), np.zeros((size, size))
+    for family in touched:
+        local = Linearised(state.mechanisms[family.node], state.frame, block)
+        for row, pull in local.pulls.items():
+            scores[row] += pull * local.residuals
+            weights[row] += pull**2
+            taken[row] += (((local.inputs * pull) @ u.T) ** 2).sum(0)
+    gradient, curvature = scores @ u.T - u.shape[1] * np.eye(size), weights @ (u * u).T - taken
+    both = np.stack([curvature, curvature.T], -1)[..., None] * np.eye(2)
+    return np.stack([gradient, gradient.T], -1), both + u.shape[1] * (1 - np.eye(2))

@@ -1,0 +1,151 @@
+"""The direction that is the next latent's noise.
+
+Given the latents above it, that noise has one mean and one variance in all conditions but those of its own
+labels. Any other direction changes in more of them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ikl.latent.vae.identify.basis import Basis
+from ikl.latent.vae.identify.families import Design
+
+CLEAR = 10.0  # nats at which a change counts as half a change
+STARTS, FINALISTS = 32, 8
+COMPARED_ON = 7500  # cells
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of the whitened residuals in each condition that tells about one waiting label at most."""
+
+    means: np.ndarray
+    covariances: np.ndarray
+    sizes: np.ndarray
+    waiting: np.ndarray  # conditions by labels
+
+    @classmethod
+    def of(cls, residuals: np.ndarray, design: Design, placed: np.ndarray) -> "Moments":
+        waiting = design.members & ~placed
+        telling = np.flatnonzero((waiting.sum(1) <= 1) & (design.sizes > 1))
+        parts = design.parts(residuals)
+        sizes, size = design.sizes[telling], len(residuals)
+        means = np.array([parts[e].mean(1) for e in telling]).reshape(-1, size)
+        squares = np.array([parts[e] @ parts[e].T for e in telling]).reshape(-1, size, size)
+        squares -= (sizes[:, None] * means)[:, :, None] * means[:, None]
+        covariances = (squares + size * np.eye(size)) / (sizes + size - 1)[:, None, None]
+        return cls(means, covariances, sizes, waiting[telling])
+
+    def along(self, w: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For unit directions by conditions: the mean, the log variance and half its gradient."""
+        pulled = (self.covariances @ w.T).transpose(2, 0, 1)
+        variances = np.maximum((pulled * w[:, None]).sum(2), 1e-9)
+        return w @ self.means.T, np.log(variances), pulled / variances[..., None]
+
+    def changes(self, means: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The evidence in nats that a mean is not zero, and that a variance is not one."""
+        return self.sizes * means**2 / 4, self.sizes * logs**2 / 8
+
+    def score(self, w: np.ndarray) -> np.ndarray:
+        """Each direction's changes beyond those of one label. A stronger label breaks ties."""
+        shifts, scales = self.changes(*self.along(w)[:2])
+        expected = ((_count(shifts) + 0.8 * _count(scales)) @ self.waiting).max(1, initial=0)
+        strength = np.log1p(((shifts + scales) @ self.waiting).max(1, initial=0))
+        return (_count(shifts) + _count(scales)).sum(1) - expected - 0.03 * strength
+
+
+def steadiest(
+    residuals: np.ndarray, design: Design, placed: np.ndarray, jitter: float, rng: np.random.Generator
+) -> tuple[np.ndarray, list[int]]:
+    """A unit direction in whitened residuals, and the labels not yet `placed` that act on it."""
+    moments = Moments.of(residuals, design, placed)
+    w, changes = _candidates(moments, rng)
+    changes += _count(_explained(w @ residuals, design)) + jitter * rng.standard_normal(len(w))
+    return w[changes.argmin()], _labels(moments, w[changes.argmin()])
+
+
+def _count(nats: np.ndarray) -> np.ndarray:
+    return nats / (nats + CLEAR)
+
+
+def _candidates(moments: Moments, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The few distinct directions with the fewest changes beyond one label's shift, and those counts."""
+    w, own = _starts(moments, rng)
+    promising = np.argsort(moments.score(w))[:STARTS]
+    w, own = w[promising], own[promising]
+    size, free = w.shape[1], moments.waiting[:, own].T & (own >= 0)[:, None]
+    for clear in np.geomspace(300, CLEAR, 8):
+        means, logs, pulls = moments.along(w)
+        shifts, scales = moments.changes(means, logs)
+        weights = np.hstack([~free / (1 + shifts / clear) ** 2 / 2, ~free / (1 + scales / clear) ** 2 / 4])
+        weights *= np.tile(moments.sizes, 2)
+        slopes = np.hstack([moments.means - means[..., None] * w[:, None], 2 * (pulls - w[:, None])])
+        weighted = (slopes * weights[..., None]).transpose(0, 2, 1)
+        hessian = weighted @ slopes + clear * np.eye(size)
+        w = _unit(w - np.linalg.solve(hessian, weighted @ np.hstack([means, logs])[..., None])[..., 0])
+    changes = moments.score(w)
+    kept: list[int] = []
+    for k in np.argsort(changes).tolist():
+        if len(kept) < FINALISTS and (np.abs(w[kept] @ w[k]) < 0.95).all():
+            kept.append(k)
+    return w[kept], changes[kept]
+
+
+def _explained(candidates: np.ndarray, design: Design) -> np.ndarray:
+    """The most nats by which a curve in another candidate explains each one better than the other way round.
+
+    In the condition that moves a candidate most its mechanism may be another, so that one is fitted apart.
+    """
+    cells = np.arange(0, candidates.shape[1], max(candidates.shape[1] // COMPARED_ON, 1))
+    candidates, design = candidates[:, cells], design.take(cells)
+    own = design.sums(candidates**2).T / np.maximum(design.sizes, 1)
+    own = np.argmax(design.sizes * (own - 1 - np.log(own + 1e-9)), 1)
+    each = np.arange(len(own))
+    nats = []
+    for u in candidates[:, None]:
+        parts = design.parts(design.within(np.vstack([u, Basis.covering(u)(u), candidates])))
+        grams = np.array([part @ part.T for part in parts])
+        size, gain = grams.shape[1] - len(own), np.zeros(len(own))
+        for gram, n in (
+            (grams[own], design.sizes[own]),
+            (grams.sum(0) - grams[own], len(cells) - design.sizes[own]),
+        ):
+            cross = gram[each, :size, size + each]
+            explained = (
+                np.linalg.solve(gram[:, :size, :size] + np.eye(size), cross[..., None])[..., 0] * cross
+            )
+            share = explained.sum(1) / (gram[each, size + each, size + each] + 1e-9)
+            gain -= n / 2 * np.log1p(-np.minimum(share, 0.999))
+        nats.append(gain)
+    return np.maximum(np.subtract(nats, np.transpose(nats)).max(0) - CLEAR / 2, 0)
+
+
+def _labels(moments: Moments, w: np.ndarray) -> list[int]:
+    """The waiting labels that do much of what they do along this direction."""
+    size = len(w)
+    spread = ((moments.covariances - np.eye(size)) ** 2).sum((1, 2))
+    whole = moments.sizes * ((moments.means**2).sum(1) / 4 + np.minimum(spread / 8, 1)) @ moments.waiting
+    here = np.add(*moments.changes(*moments.along(w[None])[:2]))[0] @ moments.waiting
+    clearest = here == here.max(initial=0)
+    return np.flatnonzero((here > CLEAR / 2) & (here > np.where(clearest, 0.03, 0.3) * whole)).tolist()
+
+
+def _starts(moments: Moments, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Directions to start from, and the label that each is free to shift, or -1."""
+    size = moments.means.shape[1]
+    weighted = moments.means * moments.sizes[:, None]
+    effects = moments.waiting.T @ weighted
+    labels = np.flatnonzero(moments.waiting.any(0))
+    between = weighted.T @ moments.means + CLEAR * np.eye(size)
+    changed = np.tensordot(moments.waiting[:, labels].T, moments.covariances - np.eye(size), 1)
+    widest = rng.standard_normal((len(labels), size))
+    for _ in range(12):  # towards the direction whose variance the label changes most
+        widest = _unit((changed @ widest[..., None])[..., 0] + 1e-9)
+    quiet = np.vstack([np.linalg.eigh(between)[1].T[:3], rng.standard_normal((3, size))])
+    w = np.vstack([effects[labels], np.linalg.solve(between, effects[labels].T).T, widest, quiet])
+    return _unit(w + 1e-9), np.append(np.tile(labels, 3), np.full(len(quiet), -1))
+
+
+def _unit(w: np.ndarray) -> np.ndarray:
+    return w / np.linalg.norm(w, axis=1, keepdims=True)

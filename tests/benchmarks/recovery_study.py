@@ -1,0 +1,87 @@
+"""The tables in docs/latent-recovery.md.
+
+    python -m tests.benchmarks.recovery_study [WORLD ...] [--recipes identify paper] [--seeds 10] [--keep FILE]
+
+`--keep` appends each run to a file and skips those that it holds. `papalexi` needs IKL_TEST_DATA.
+"""
+
+import argparse
+import itertools
+import json
+import time
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from ikl.latent import DiscrepancyVAE, measure_recovery, paper_chain, random_world
+from tests.benchmarks.vae_study import screen
+
+FIRST_SEED = 100  # the recipe was developed on seeds below 10
+MAIN = {
+    "chain": partial(paper_chain, "random", shuffle=True),
+    "orthonormal": partial(paper_chain, "orthonormal", shuffle=True),
+    "dag": random_world,
+    "quadratic": partial(random_world, mixing="quadratic"),
+    "linear": partial(random_world, mechanism="linear"),
+}
+FURTHER = {
+    "shared": partial(random_world, 6, hits=[0, 0, 1, 2, 2, 3, 4, 5, 5, None]),
+    "unlabelled": partial(random_world, 6, hits=[0, 2, 3, 5]),
+    "weak": partial(random_world, 6, strength=1.2),
+    "noisy": partial(random_world, 6, noise=1.5),
+    "network": partial(random_world, 6, mechanism="network"),
+    "do": partial(random_world, 6, intervention="do"),
+    "linear-do": partial(random_world, 6, mechanism="linear", intervention="do"),
+    "scale": partial(random_world, 6, intervention="scale"),
+}
+WORLDS = MAIN | FURTHER
+
+
+def run(name, recipe, seed):
+    if name == "papalexi":
+        row = next(screen(name, recipe))
+        return {"mmd": row["model"], "no effect": row["no effect"], "edges": row["edges"]}
+    world = WORLDS[name](seed=seed)
+    start = time.process_time()
+    vae = DiscrepancyVAE(len(world.graph.nodes), recipe=recipe, seed=seed).fit(world.data(1024, seed)[0])
+    row = {
+        "seconds": time.process_time() - start,
+        "identified": vae.identified,
+        "edges": len(vae.graph.edges),
+    }
+    doubles = itertools.combinations(world.effects, 2) if name == "orthonormal" else ()
+    found = measure_recovery(vae, world, *world.data(1024, seed + 1000))
+    row |= {key: getattr(found, key) for key in ("shd", "empty_shd", "target_accuracy", "correlation")}
+    if doubles:
+        means = vae.evaluate(world.data(1024, seed + 1000, doubles)[0]).means
+        row["mmd"] = means.loc["combinations", "mmd"]["model"]
+    return row
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("worlds", nargs="*", default=list(MAIN), help=" ".join([*WORLDS, "papalexi"]))
+    parser.add_argument("--recipes", nargs="+", default=["identify", "paper"])
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--keep", type=Path)
+    options = parser.parse_args()
+    kept = options.keep.read_text().splitlines() if options.keep and options.keep.exists() else []
+    rows = {(row["world"], row["recipe"], row["seed"]): row for row in map(json.loads, kept)}
+    seeds = range(FIRST_SEED, FIRST_SEED + options.seeds)
+    for seed, world, recipe in itertools.product(seeds, options.worlds, options.recipes):
+        key = world, recipe, seed
+        if key not in rows and (world != "papalexi" or seed == FIRST_SEED):
+            rows[key] = dict(zip(("world", "recipe", "seed"), key)) | run(*key)
+            print(json.dumps(rows[key]), flush=True)
+            if options.keep:
+                with options.keep.open("a") as file:
+                    print(json.dumps(rows[key]), file=file)
+    groups = pd.DataFrame(rows.values()).drop(columns="seed").groupby(["world", "recipe"])
+    print(groups.median(numeric_only=True).assign(seeds=groups.size()).round(4).to_string(na_rep=""))
+    for column in groups.obj.columns.intersection(["shd", "identified"]):
+        print(groups[column].agg(lambda values: " ".join(map(str, values))).to_csv(sep="\t"))
+
+
+if __name__ == "__main__":
+    main()
