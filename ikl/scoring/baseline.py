@@ -45,8 +45,7 @@ def _from_reference(scorer: Scorer, families: list[Family]) -> Baseline:
         # A change shows against the baseline environments, whose own fit then differs from the pooled one too.
         changed = ~own & changed.any(1, keepdims=True)
         entropies = backend.entropies(families, changed)
-        worth = scorer.sampled.sizes(families)[:, None] / scorer.sampled.rows.effective
         with np.errstate(invalid="ignore"):
-            changed &= cells - entropies > np.maximum(worth, scorer.sampled.resolution)
+            changed &= cells - entropies > scorer.sampled.resolution
         cells, own = np.where(changed, entropies, cells), own | changed
     return Baseline(cells.sum(0), families, own)
