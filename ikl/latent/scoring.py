@@ -34,7 +34,7 @@ def score(
 
     >>> import ikl.latent, types
     >>> world = ikl.latent.paper_chain()
-    >>> cells, latents = world.data(200)
+    >>> cells, latents = world.data(500)
     >>> model = types.SimpleNamespace(graph=world.graph, targets=world.targets, encode=lambda _: latents)
     >>> result = ikl.latent.score(model, cells, env="perturbation", control="ctrl")
     >>> result.verdict, result.value < 0.1 < result["empty"].value
@@ -59,7 +59,7 @@ def compare(
 
     >>> import ikl.latent, types
     >>> world = ikl.latent.paper_chain()
-    >>> cells, latents = world.data(200)
+    >>> cells, latents = world.data(500)
     >>> model = types.SimpleNamespace(graph=[("U1", "U0")], targets=world.targets, encode=lambda _: latents)
     >>> rivals = {"chain": world.graph, "short": [("U0", "U1")]}
     >>> ikl.latent.compare(model, cells, rivals, env="perturbation", control="ctrl").name

@@ -269,10 +269,13 @@ class DiscrepancyVAE(Result, Native):
         return report_layer().plot_latent_graph(self.graph, self.targets, self.top_genes(3), ax=ax)
 
     def plot_training(self, ax: Any = None) -> Any:
-        """Draw the losses by epoch, and the epoch that was kept."""
+        """Draw the figure that picks the epoch, in training and validation, and the epoch that was kept."""
         if not self.fitted.history:
             raise IKLError("This model has no record of its training.")
-        return report_layer().plot_training(self.history, self.best_epoch, ax=ax)
+        history = self.history
+        if "mmd" in history and history["mmd"].any():  # then the validation figure is an MMD too
+            history["loss"] = history["mmd"]
+        return report_layer().plot_training(history, self.best_epoch, ax=ax)
 
     def plot_cells(
         self,

@@ -98,6 +98,11 @@ class Training(Stage):
         return torch.cat([(parts * self.weights).sum(0, keepdim=True), parts.detach()])
 
     def validate(self) -> dict[str, float]:
-        """The loss at its final weights and with one-hot targets, so that epochs can be compared."""
+        """Figures at the final weights and with one-hot targets, so that epochs can be compared.
+
+        The MMD picks the epoch. The whole loss would favour early ones, whose targets are not yet sharp,
+        because the few controls are overfitted long before the perturbations are learned.
+        """
         parts = self.parts(*self.held, HARD)
-        return {"validation": float(parts @ self.full), "validation_mmd": float(parts[2])}
+        loss = float(parts @ self.full)
+        return {"validation": float(parts[2]) if self.options.discrepancy else loss, "validation_loss": loss}
