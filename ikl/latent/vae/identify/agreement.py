@@ -52,15 +52,18 @@ def verdict(model: Causal, edges: np.ndarray, paths: np.ndarray) -> tuple[str, s
             f"The data do not fix this graph: {rivals} share {common or 'none'} of its {count(size, 'edge')}. "
             "Rely only on edges that are stable across restarts."
         )
+    if bare := sum(not family.labels for family in model.families):
+        return "unconfirmed", (
+            f"The {len(edges)} best restarts agree on which latents lie upstream of which. But the graph is sure "
+            f"to be identified only if a label acts on every latent, and none acts on {count(bare, 'latent')}."
+        )
     if not (edges == edges[0]).all():
         why = f"{rivals} agree on which latents lie upstream of which, but not on the direct edges"
     elif _mixable(model):
         why = "a latent could take in one of its ancestors, which would add or remove a direct edge"
     else:
-        return "graph", f"The data fix this graph: {rivals} agree on every edge. {UNSEEN}{_unlabelled(model)}"
-    return "transitive closure", (
-        f"The data fix only the transitive closure of this graph: {why}. {UNSEEN}{_unlabelled(model)}"
-    )
+        return "graph", f"The data fix this graph: {rivals} agree on every edge. {UNSEEN}"
+    return "transitive closure", f"The data fix only the transitive closure of this graph: {why}. {UNSEEN}"
 
 
 def _mixable(model: Causal) -> bool:
@@ -71,8 +74,3 @@ def _mixable(model: Causal) -> bool:
         if any(paths[np.ix_(group, group)].any() for group in (*family.terms, straight) if group):
             return True
     return False
-
-
-def _unlabelled(model: Causal) -> str:
-    missing = sum(not family.labels for family in model.families)
-    return f" The theory needs a label on every latent, and there is none on {missing}." if missing else ""

@@ -93,32 +93,34 @@ def _candidates(moments: Moments, rng: np.random.Generator) -> tuple[np.ndarray,
 
 
 def _explained(candidates: np.ndarray, design: Design) -> np.ndarray:
-    """The most nats by which a curve in another candidate explains each one better than the other way round.
+    """The nats by which each candidate looks like the effect of another.
 
-    In the condition that moves a candidate most its mechanism may be another, so that one is fitted apart.
+    A cause explains its effect better than the other way round. And if two are dependent only where one is
+    moved, while the other stays as it was, then a label has cut the first off from the second.
     """
     cells = np.arange(0, candidates.shape[1], max(candidates.shape[1] // COMPARED_ON, 1))
     candidates, design = candidates[:, cells], design.take(cells)
-    own = design.sums(candidates**2).T / np.maximum(design.sizes, 1)
-    own = np.argmax(design.sizes * (own - 1 - np.log(own + 1e-9)), 1)
-    each = np.arange(len(own))
-    nats = []
-    for u in candidates[:, None]:
-        parts = design.parts(design.within(np.vstack([u, Basis.covering(u)(u), candidates])))
-        grams = np.array([part @ part.T for part in parts])
-        size, gain = grams.shape[1] - len(own), np.zeros(len(own))
-        for gram, n in (
-            (grams[own], design.sizes[own]),
-            (grams.sum(0) - grams[own], len(cells) - design.sizes[own]),
-        ):
-            cross = gram[each, :size, size + each]
-            explained = (
-                np.linalg.solve(gram[:, :size, :size] + np.eye(size), cross[..., None])[..., 0] * cross
-            )
-            share = explained.sum(1) / (gram[each, size + each, size + each] + 1e-9)
-            gain -= n / 2 * np.log1p(-np.minimum(share, 0.999))
-        nats.append(gain)
-    return np.maximum(np.subtract(nats, np.transpose(nats)).max(0) - CLEAR / 2, 0)
+    squares = design.sums(candidates**2).T / np.maximum(design.sizes, 1)
+    moved = design.sizes * (squares - 1 - np.log(squares + 1e-9)) / 2
+    own = moved.argmax(1)
+    gains = [_gains(u, candidates, design, own, own[k]) for k, u in enumerate(candidates[:, None])]
+    inside, outside, elsewhere = np.transpose(gains, (1, 0, 2))
+    lead = (inside + outside) - (inside + outside).T - CLEAR / 2
+    cut = (elsewhere + elsewhere.T < CLEAR) & (inside > CLEAR) & (moved[:, own] < CLEAR)
+    return np.where(cut, inside, np.where(cut.T, 0, lead)).max(0, initial=0)
+
+
+def _gains(u: np.ndarray, effects: np.ndarray, design: Design, own: np.ndarray, skip: int) -> np.ndarray:
+    """What a curve in u gains on each effect: in its `own` condition, in all others, and those less `skip`."""
+    parts = design.parts(design.within(np.vstack([u, Basis.covering(u)(u), effects])))
+    grams, size = np.array([part @ part.T for part in parts]), len(parts[0]) - len(effects)
+    mine = np.eye(len(parts))[own]
+    used = np.array([mine, 1 - mine, (1 - mine) * (np.arange(len(parts)) != skip)])
+    gram, each = np.tensordot(used, grams, 1), np.arange(len(effects))
+    cross = np.einsum("akfk->akf", gram[..., :size, size:])
+    explained = np.linalg.solve(gram[..., :size, :size] + np.eye(size), cross[..., None])[..., 0] * cross
+    share = explained.sum(2) / (gram[:, each, size + each, size + each] + 1e-9)
+    return -(used @ design.sizes) / 2 * np.log1p(-np.minimum(share, 0.999)) - size / 2
 
 
 def _labels(moments: Moments, w: np.ndarray) -> list[int]:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ikl.core.errors import IKLError
 from ikl.latent.cells import Cells
 
 QUIET = 1e-6  # the least noise variance, as a share of a gene's own
