@@ -302,3 +302,11 @@ def test_sachs_findings_name_untargeted_changes(data):
     score = ikl.score(envs, ikl.read_graph(folder / "graphs/bnlearn.csv"))
     assert score.estimator == "nonlinear" and 0 < score.value < score.empty and not score.chance
     assert any("mechanism of Erk changes in u0126" in text for text in score.findings)
+
+
+def test_names_of_states_are_nothing():
+    rng = np.random.default_rng(10)
+    state, x = rng.choice(4, 500, p=[0.4, 0.3, 0.2, 0.1]), rng.normal(size=500)
+    y = state % 2 * x + rng.normal(size=500)
+    one, other = (np.array(list(names))[state] for names in ("abcd", "zmay"))
+    assert (loss(y, one, x), loss(one, y, x)) == (loss(y, other, x), loss(other, y, x))

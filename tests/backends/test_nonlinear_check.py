@@ -43,6 +43,14 @@ def test_a_significant_but_small_misfit_stays():
     assert misfit({"x": x, "y": 0.06 * x * x + noise}) is None
 
 
+def test_a_slight_curve_across_distant_environments_leaves():
+    rng, tables = np.random.default_rng(1), {}
+    for name, centre in [("obs", 0), ("far", 8)]:
+        x = rng.normal(centre, size=5000)
+        tables[name] = pd.DataFrame({"x": x, "y": 0.06 * x * x + rng.normal(size=5000)})
+    assert check.misfit(Rows(ikl.Environments(tables, {"obs": [], "far": ["x"]}), ()))
+
+
 def test_covariates_are_conditioned_on():
     rng = np.random.default_rng(2)
     batch, depth, noise = rng.integers(3, size=2000), rng.lognormal(size=2000), rng.normal(size=(2, 2000))

@@ -61,7 +61,7 @@ def coverage(repeats=200, worlds=5):
         hits, tries = Counter(), Counter()
         for repeat in range(repeats):
             rng, here = np.random.default_rng(repeat), made[repeat % worlds]
-            envs = here.environments(rng.integers(300, 1001), 1000 + repeat, ikl.Environments)
+            envs = here.environments(rng.integers(300, 1001), 2000 + repeat, ikl.Environments)
             edits = list(here.neighbours())
             chosen = dict(edits[i] for i in rng.permutation(len(edits)))
             graphs = {"truth": here.graph()} | {edit: here.graph(p) for edit, p in chosen.items()}

@@ -90,7 +90,7 @@ class Nonlinear(SampleBackend):
                 size = self.rows.effective @ self._weights(job)
             else:
                 losses, size = np.array([-density.mean(dtype=float)]), self.rows.effective[job[1]]
-            self._summaries[job] = Summary(losses, fit.freedom / (2 * max(size, 1)) + 0.05 * fit.misfit**0.5)
+            self._summaries[job] = Summary(losses, fit.freedom / (2 * max(size, 1)) + 0.075 * fit.misfit**0.5)
         return [self._summaries[job] for job in jobs]
 
     def entropies(self, families: Sequence[Family], where: np.ndarray) -> np.ndarray:
@@ -155,7 +155,7 @@ class Nonlinear(SampleBackend):
 
     def penalties(self, families: Sequence[Family]) -> np.ndarray:
         """Held-out losses pay for their parameters already, so this is small. A sketch is charged more."""
-        return self._charge(families, 3, 0.0003)
+        return self._charge(families, 1, 0.0001)
 
     def _charge(self, families: Sequence[Family], per_parameter: float, per_edge: float) -> np.ndarray:
         """The charge per edge does not shrink with the rows, since a misfit that buys an edge does not."""
@@ -171,8 +171,10 @@ class Nonlinear(SampleBackend):
         """
         differ = np.array([a != b for a, b in zip(families, others)], bool)
         gaps = self.losses(families, "pooled") - self.losses(others, "pooled")
-        missed = 0.8 * self.rows.effective.sum() ** -0.4 * np.clip(gaps, -0.7, 0.7)
-        errors = self._excesses(families) ** 2 + self._excesses(others) ** 2 + missed**2
+        gaps, size = np.minimum(np.abs(gaps), 0.7), self.rows.effective.sum()
+        # A floor replaces the rows' spread and is not added to it, so the last term stands for some of that.
+        missed = (0.8 * size**-0.4 * gaps) ** 2 + 0.7 * gaps / size
+        errors = self._excesses(families) ** 2 + self._excesses(others) ** 2 + missed
         return super().difference_floors(families, others) + differ * errors
 
     def _excesses(self, families: Sequence[Family]) -> np.ndarray:
@@ -192,7 +194,7 @@ class Nonlinear(SampleBackend):
         batches = [new[start : start + SKETCHED] for start in range(0, len(new), SKETCHED)]
         for batch, losses in zip(batches, _run(_sketch, self._sketch, batches, "Searching"), strict=True):
             self._sketches.update(zip(batch, losses))
-        return np.array([self._sketches[family] for family in families]) + self._charge(families, 3, 0.0015)
+        return np.array([self._sketches[family] for family in families]) + self._charge(families, 5, 0.0017)
 
     def associations(self) -> np.ndarray:
         return self._sketch.associations()

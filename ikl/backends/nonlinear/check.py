@@ -9,7 +9,7 @@ from ikl.backends.nonlinear.backend import ROWS
 from ikl.backends.rows import Rows
 from ikl.core.environments import generator
 
-LEVEL = 0.002  # the chance of a false alarm that the tests share
+LEVEL = 0.015  # the most that the tests' chances of a false alarm add up to
 GAIN = 0.01  # nats per row below which a misfit is let pass
 TIES = 0.25  # the share of an environment's rows on one value that no Gaussian explains
 CELLS = 500_000  # values that the check reads
@@ -56,11 +56,12 @@ def misfit(rows: Rows) -> str | None:
         gains = _gains(tables, len(part), inflation, LEVEL / (6 * len(order)))
         kind, i = np.unravel_index(gains.argmax(), gains.shape)
         found = max(found, (gains[kind, i], -int(kind), part[i]))
-    if found[0] < GAIN:
+    # A slight curve within environments is a large one across environments that lie far apart.
+    if found[0] * (1 + _gap(blocks, order) ** 2 / 2) < GAIN:
         return None
     name = repr(str(rows.columns[found[2]]))
     what = f"the spread of {name} depends on" if found[1] else f"{name} depends nonlinearly on"
-    return f"{what} other variables (about {found[0]:.2g} nats per row)"
+    return f"{what} other variables (about {found[0]:.2g} nats per row within environments)"
 
 
 def _chosen(rows: Rows) -> tuple[np.ndarray, int]:
@@ -84,6 +85,13 @@ def _ties(rows: Rows, envs: np.ndarray, blocks: list[np.ndarray], order: np.ndar
         for i in order[tied & ~rows.layout.targets[order, e]]:
             return f"{str(rows.columns[i])!r} takes one value in over {TIES:.0%} of an environment's rows"
     return None
+
+
+def _gap(blocks: list[np.ndarray], order: np.ndarray) -> float:
+    """The largest distance between two environments' means of a variable, in its standard deviations."""
+    some = [block[order, :200] for block in blocks]
+    gaps, spreads = np.ptp([x.mean(1) for x in some], axis=0), np.mean([x.std(1) for x in some], axis=0)
+    return float((gaps / (spreads + 1e-6 * gaps + 1e-300)).max())
 
 
 def _covariates(rows: Rows, block: np.ndarray) -> np.ndarray:
@@ -128,7 +136,8 @@ def _moments(table: np.ndarray, width: int, count: int) -> tuple[np.ndarray, np.
     precision = np.linalg.inv(x @ x.T / n + 1e-10 * np.eye(len(x)))
     scale = precision.diagonal()[:width]
     # A constant, or an exact function of the others, leaves no residual to test.
-    residuals = (precision[:width] * ((scale < 1e8) / np.sqrt(scale))[:, None] @ x).astype(np.float32)
+    unit = (scale < 1e8) * np.sqrt((1 - (len(x) + 1) / n) / scale)  # by the unbiased residual variance
+    residuals = (precision[:width] * unit[:, None] @ x).astype(np.float32)
     size = np.abs(residuals)
     size -= size.mean(1, keepdims=True)
     size /= size.std(1, keepdims=True) + 1e-9

@@ -67,7 +67,7 @@ class Table:
         for node, e in np.argwhere(self.targets):
             self.fixed[node, e] = np.ptp(rows.block(e)[node]) == 0
         self.sizes, self.worth = rows.sizes, rows.effective / rows.sizes
-        self._bases: Recent[columns.Basis] = Recent(max(2 * BUDGET // (48 * len(order)), 8))
+        self._bases: Recent[columns.Basis] = Recent(max(BUDGET // (10 * len(order)), 8))
         self._responses: Recent[columns.Response] = Recent(max(BUDGET // (16 * len(order)), 8))
 
     def basis(self, column: int) -> columns.Basis:
