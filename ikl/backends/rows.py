@@ -2,14 +2,15 @@
 
 import copy
 import operator
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from ikl.backends.encoding import Encoder, as_states, encoded
+from ikl.backends.groups import design_effect, unexplained
 from ikl.backends.layout import Layout
 from ikl.core import streams
 from ikl.core.environments import Environments, generator
@@ -20,76 +21,12 @@ SUBSAMPLE = 8192  # rows behind a standard error; more would only refine its thi
 S = TypeVar("S")
 
 
-def _spelling(state: Any) -> str:
-    """1 in one table and "1" in another are one state."""
-    return str(state).strip().removesuffix(".0")
-
-
-def _states(seen: Iterable[Any]) -> tuple[Name, ...]:
-    plain = [int(s) if isinstance(s, float) and s.is_integer() else s for s in seen]
-    spelled = {_spelling(state): state for state in sorted(plain, key=lambda s: type(s).__name__)}
-    return canonical(spelled.values())
-
-
-def _factorized(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
-    """Codes and the values that they stand for, of which some may not occur."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.array.codes, column.dtype.categories.tolist()
-    values = column.to_numpy()
-    if values.dtype.kind in "iu" and len(values) and values.min() >= 0 and (top := int(values.max())) < 256:
-        return values.astype(np.uint8), list(range(top + 1))
-    codes, seen = pd.factorize(column)
-    return codes, seen.tolist()
-
-
-def _occurring(codes: np.ndarray, values: list[Any]) -> list[Any]:
-    used = np.bincount(codes[:1024], minlength=len(values)) > 0  # the first rows show most states
-    if len(rare := np.flatnonzero(~used)) < 16:
-        used[rare] = [(codes == int(code)).any() for code in rare]
-    else:
-        used = np.bincount(codes, minlength=len(values)) > 0
-    return [value for value, there in zip(values, used) if there]
-
-
-def _recoded(codes: np.ndarray, values: list[Any], states: tuple[Name, ...]) -> np.ndarray:
-    at = {_spelling(state): code for code, state in enumerate(states)}
-    recode = np.array([at.get(_spelling(value), 0) for value in values], np.min_scalar_type(len(states)))
-    same = np.array_equal(recode, np.arange(len(recode)))
-    return codes.astype(recode.dtype, copy=False) if same else recode.take(codes)
-
-
-@dataclass(frozen=True)
-class _Encoder:
-    """Turns a table into a block. It holds no rows, so it is cheap to send to a worker."""
-
-    columns: pd.Index
-    states: Mapping[int, tuple[Name, ...]]  # by position
-
-    def __call__(self, table: pd.DataFrame) -> np.ndarray:
-        codes = {i: _recoded(*_factorized(table[self.columns[i]]), s) for i, s in self.states.items()}
-        return self.block(codes, lambda: table)
-
-    def block(self, codes: Mapping[int, np.ndarray], numbers: Callable[[], pd.DataFrame]) -> np.ndarray:
-        if len(codes) == len(self.columns):
-            return np.stack(list(codes.values()))
-        table = numbers()
-        at = table.columns.get_indexer(self.columns)
-        if not codes and len(at) == table.shape[1]:
-            return np.ascontiguousarray(table.to_numpy().T[at], float)
-        numeric = np.delete(np.arange(len(at)), list(codes))
-        block = np.empty((len(at), len(table)))
-        block[numeric] = table.take(at[numeric], axis=1).to_numpy(float).T
-        for i, values in codes.items():
-            block[i] = values
-        return block
-
-
-def _summarised(encode: _Encoder, summarise: Callable[..., S], env: int, table: pd.DataFrame, _: int) -> S:
+def _summarised(encode: Encoder, summarise: Callable[..., S], env: int, table: pd.DataFrame, _: int) -> S:
     return summarise(env, encode(table))
 
 
 def _picked(
-    encode: _Encoder, positions: list[np.ndarray], env: int, table: pd.DataFrame, at: int
+    encode: Encoder, positions: list[np.ndarray], env: int, table: pd.DataFrame, at: int
 ) -> list[Any]:
     rows = streams.within(positions[env], at, len(table))
     return [encode(table.take(rows))] if len(rows) else []
@@ -115,11 +52,11 @@ class Rows:
         states = {}
         if self.streamed:
             seen = streams.distinct(self._tables(), list(labelled.values()))
-            states = {i: _states(seen[name]) for i, name in labelled.items()}
+            states = {i: as_states(seen[name]) for i, name in labelled.items()}
         else:
             for i, name in labelled.items():
                 states[i], self._codes[i] = self._encode(name)
-        self._encoder = _Encoder(pd.Index(self.columns, dtype=object, tupleize_cols=False), states)
+        self._encoder = Encoder(pd.Index(self.columns, dtype=object, tupleize_cols=False), states)
         self.states = [states.get(i) for i in range(len(self.columns))]
         # Each row's group, numbered across environments.
         self.groups = None if envs.groups is None else self._encode(envs.groups)[1]
@@ -128,13 +65,10 @@ class Rows:
         return [self._sources[name] for name in self.layout.environments]
 
     def _encode(self, name: Name) -> tuple[tuple[Name, ...], list[np.ndarray]]:
-        stacked = isinstance(self._sources, Stack)
-        parts = [_factorized(t[name]) for t in ([self._sources.table] if stacked else self._tables())]
-        states = _states({value for codes, values in parts for value in _occurring(codes, values)})
-        codes = [_recoded(*part, states) for part in parts]
-        return states, [
-            codes[0][self._sources.spans[e]] for e in self.layout.environments
-        ] if stacked else codes
+        if not isinstance(self._sources, Stack):
+            return encoded(table[name] for table in self._tables())
+        states, (codes,) = encoded([self._sources.table[name]])
+        return states, [codes[self._sources.spans[e]] for e in self.layout.environments]
 
     def block(self, env: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """All or some rows of one environment. If `streamed`, that takes a pass: `take` gets all in one."""
@@ -215,30 +149,6 @@ class Rows:
         """How many independent rows each environment is worth, given its groups."""
         if self.groups is None:
             return self.sizes.astype(float)
-        left = map(self._unexplained, self.subsample)
-        return self.sizes / np.array([_design_effect(*pair) for pair in zip(left, self.groups)])
-
-    def _unexplained(self, block: np.ndarray) -> np.ndarray:
-        """The variables, less what the covariates explain. A batch that is conditioned on links no rows."""
-        count = len(self.layout.variables)
-        given = [np.ones((1, block.shape[1]))] + [
-            values[None] - values.mean() if states is None else values == np.unique(values)[1:, None]
-            for values, states in zip(block[count:], self.states[count:])
-        ]
-        design, values = np.vstack(given).T, block[:count].T - block[:count, 0].astype(float)
-        left = values - design @ np.linalg.lstsq(design, values)[0]
-        return (left / np.maximum(values.std(0), 1e-300)).T
-
-
-def _design_effect(block: np.ndarray, groups: np.ndarray) -> float:
-    """How much the groups inflate the variance of the first and second moments, on average."""
-    z, scale, _ = np.linalg.svd((block - block.mean(1, keepdims=True)).T, full_matrices=False)
-    z = z[:, scale > 1e-9 * scale[0]] * np.sqrt(len(z))
-    order = np.argsort(groups, kind="stable")
-    parts = np.split(z[order], np.flatnonzero(np.diff(groups[order].astype(int))) + 1)
-    if len(parts) < 2 or not z.size:
-        return 1.0
-    eye, length = np.eye(z.shape[1]), (z * z).sum(1)
-    together = sum((p.sum(0) ** 2).sum() + ((p.T @ p - len(p) * eye) ** 2).sum() / 2 for p in parts)
-    apart = (length + (length**2 - 2 * length + len(eye)) / 2).sum()
-    return max(float(together / apart) * len(parts) / (len(parts) - 1), 1.0)
+        labelled = [states is not None for states in self.states]
+        left = (unexplained(block, len(self.layout.variables), labelled) for block in self.subsample)
+        return self.sizes / np.array([design_effect(*pair) for pair in zip(left, self.groups)])
