@@ -63,7 +63,9 @@ def cluster(address: str | None) -> Iterator[None]:
     try:
         from distributed import Client
     except ImportError:
-        raise IKLError("A scheduler needs Dask. Install it with: pip install 'ikl[dask]'") from None
+        raise IKLError(
+            'A scheduler needs the extra "dask". In a clone of ikl, run: pip install ".[dask]"'
+        ) from None
     try:
         connected = Client(address, timeout=10)
     except (OSError, ValueError) as error:

@@ -1,6 +1,6 @@
 """Checking the columns of sampled environments."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +8,21 @@ import numpy as np
 import pandas as pd
 
 from ikl.core.errors import IKLError
-from ikl.core.names import Name, listing
+from ikl.core.names import Name, Names, listing
 from ikl.core.stack import Stack
+
+
+class Variables(Names):
+    """The variables' names. A column with another role is refused by that role, and not as absent."""
+
+    def __init__(self, variables: Iterable[Name], roles: Mapping[Name, str]) -> None:
+        super().__init__(variables)
+        self._roles = roles
+
+    def find(self, name: Name, what: str = "Node") -> Name:
+        if name not in self and name in (others := Names(self._roles)):
+            raise IKLError(f"{what} {str(name)!r} is {self._roles[others.find(name, what)]}.")
+        return super().find(name, what)
 
 
 def is_number(dtype: object) -> bool:
@@ -53,7 +66,7 @@ class Tally:
         if (gaps := seen & (self.missing > 0)).any():
             raise IKLError(
                 f"Column {listing(columns[gaps])} has missing values (NaN) in environment {str(name)!r}. "
-                'Fill them in, or read the data with missing="drop" to leave those rows out.'
+                'Fill them in, leave the column out with columns=, or those rows with missing="drop".'
             )
         if np.any(self.infinite):
             raise IKLError(

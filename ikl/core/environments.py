@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterable, Mapping
 from itertools import chain
-from numbers import Integral
+from numbers import Integral, Real
 from types import MappingProxyType
 from typing import Any, Self, TypeAlias
 
@@ -34,8 +34,8 @@ class Environments(Result):
 
     `categorical` is None for the rule in `categories.coded`, True for all variables, False for only those
     that hold text, or the numeric columns that are categories. The rule passes over `measured` columns.
-    `unscored` columns stay in the tables for later use as covariates or groups. `notes` say what a reader
-    decided or left out.
+    `unscored` columns stay in the tables for later use as covariates or groups, and `prune` adds constant
+    labels to them. `notes` say what a reader decided or left out.
     """
 
     def __init__(
@@ -48,6 +48,7 @@ class Environments(Result):
         categorical: Iterable[Name] | bool | None = None,
         measured: Iterable[Name] = (),
         unscored: Iterable[Name] = (),
+        prune: bool = False,
         notes: Iterable[str] = (),
     ) -> None:
         if not sources:
@@ -74,18 +75,18 @@ class Environments(Result):
             raise IKLError(
                 "No variable is left to score: every column is a covariate, a group or an identifier."
             )
-        self._partial = any(len(set(here) - aside) < len(self.variables) for here in observed)
-        self._targets = _matched_targets(targets, self._sources, Names(self.variables))
+        self._targets = _matched_targets(targets, self._sources, self.lookup)
         self.categorical = self._categories(parts, categorical, set(measured), known)
+        if prune and not set(self.variables) <= set(self.categorical):
+            self._prune(parts)
+        self._partial = not all(map(set(self.variables).issubset, observed))
         self.cache: dict[Any, Any] = {}  # statistics that later calls reuse
 
     def _checked(self, sources: Mapping[Name, Source]) -> Mapping[Name, Source]:
         if isinstance(sources, Stack) and min(sources.sizes.values()) > 1 and columns.whole(sources.table):
             return sources
         given = {name: source for name, source in sources.items() if isinstance(source, pd.DataFrame)}
-        # Statistics are cached, so later edits to the user's table must not reach ours.
-        deep = int(pd.__version__.split(".")[0]) < 3
-        tables = {name: columns.checked(name, table).copy(deep) for name, table in given.items()}
+        tables = {name: _detached(columns.checked(name, table)) for name, table in given.items()}
         self.notes += tuple(
             columns.unobserved_notes((e, t.columns, tables[e].columns) for e, t in given.items())
         )
@@ -112,9 +113,32 @@ class Environments(Result):
             found.update(known.find(c, "Categorical column") for c in as_names(choice))
         return tuple(c for c in used if c in found)
 
+    def _prune(self, parts: list[Source]) -> None:
+        """Leave out labels with one value, such as the cell line, which would make measurements a mixed table."""
+        tables = [part for part in parts if not isinstance(part, Model)]
+        spared = {*self.covariates, *chain.from_iterable(self._targets.values())}
+        spared.update(node for part in parts if isinstance(part, Model) for node in part.states)
+        if idle := categories.constant(tables, [c for c in self.categorical if c not in spared]):
+            self.unscored += tuple(idle)
+            self.variables = tuple(v for v in self.variables if v not in idle)
+            self.categorical = tuple(c for c in self.categorical if c not in idle)
+            self.notes += (f"Not scored, for holding a single label throughout: {listing(canonical(idle))}.",)
+
+    @property
+    def lookup(self) -> Names:
+        """Finds a variable by a user's name for it, or says why that column is none."""
+        roles = dict.fromkeys(
+            self.unscored, "left out as an identifier, a time or a constant. List it in columns="
+        )
+        for option, names in (("covariates", self.covariates), ("groups", as_names(self.groups))):
+            roles |= dict.fromkeys(
+                names, f"in {option}=, and so not scored. Name it in one of the two places only"
+            )
+        return columns.Variables(self.variables, roles)
+
     @property
     def sources(self) -> Mapping[Name, Source]:
-        """Each environment's table or model."""
+        """Each environment's table or model, to read only: `envs[name]` gives a copy to edit."""
         return self._sources if isinstance(self._sources, Stack) else MappingProxyType(self._sources)
 
     @property
@@ -141,11 +165,17 @@ class Environments(Result):
 
     def observed(self, name: Name) -> tuple[Name, ...]:
         """The variables that one environment observes."""
-        here = set(_columns(self[name]))
+        here = set(_columns(self._source(name)))
         return tuple(v for v in self.variables if v in here)
 
+    def _source(self, name: Name) -> Source:
+        if name not in self._sources:
+            name = Names(self._sources, "the environments").find(name, "Environment")
+        return self._sources[name]
+
     def __getitem__(self, name: Name) -> Source:
-        return self._sources[Names(self._sources, "the environments").find(name, "Environment")]
+        source = self._source(name)
+        return _detached(source) if isinstance(source, pd.DataFrame) else source
 
     def __iter__(self) -> Any:
         return iter(self._sources)
@@ -191,8 +221,8 @@ class Environments(Result):
 
     def split(self, fraction: float = 0.5, seed: int = 0) -> tuple[Self, Self]:
         """Two disjoint parts, the first with `fraction` of each environment's rows. Groups stay whole."""
-        if not 0 < fraction < 1:
-            raise IKLError(f"The fraction must lie between 0 and 1, not {fraction}.")
+        if not isinstance(fraction, Real) or not 0 < float(fraction) < 1:
+            raise IKLError(f"The fraction must be a number between 0 and 1, not {fraction!r}.")
         first, second = {}, {}
         for name, table in self._tables("split").items():
             if self.groups is None:
@@ -211,7 +241,12 @@ class Environments(Result):
 
     def to_frame(self, env: Name = "environment") -> pd.DataFrame:
         """All rows in one table, with the environment's name in the column `env`."""
-        return pd.concat(self._tables("list"), names=[env]).reset_index(0).reset_index(drop=True)
+        tables = self._tables("list")
+        frame = pd.concat(tables.values(), ignore_index=True)
+        if env in frame.columns:
+            raise IKLError(f"The data have a column {str(env)!r}. Give the labels another name with env=.")
+        frame.insert(0, env, _index(tables).repeat([len(table) for table in tables.values()]))
+        return frame
 
     def _tables(self, verb: str) -> dict[Name, pd.DataFrame]:
         for name, source in self._sources.items():
@@ -236,7 +271,7 @@ class Environments(Result):
         )
 
     def sections(self) -> list[Section]:
-        table = pd.DataFrame.from_dict(self._listed(), orient="index").rename_axis("environment")
+        table = pd.DataFrame(self._listed().values(), _index(self).rename("environment"))
         return [("", table), ("Notes", self.notes)]
 
     def to_dict(self) -> dict[str, Any]:
@@ -244,8 +279,17 @@ class Environments(Result):
         return jsonable({"environments": self._listed()} | {name: getattr(self, name) for name in fields})
 
 
+def _detached(table: pd.DataFrame) -> pd.DataFrame:
+    """A copy, since statistics are cached and a user's edits must not reach them. pandas 3 copies on write."""
+    return table.copy(deep=int(pd.__version__.split(".")[0]) < 3)
+
+
 def _columns(source: Source) -> Any:
     return source.graph.nodes if isinstance(source, Model) else source.columns.tolist()
+
+
+def _index(names: Iterable[Name]) -> pd.Index:
+    return pd.Index(list(names), tupleize_cols=False)
 
 
 def _grouped(sources: Mapping[Name, Source]) -> Mapping[Name, Source]:

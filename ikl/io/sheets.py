@@ -16,6 +16,7 @@ from ikl.core.errors import IKLError
 
 FilePath = str | PathLike[str]
 MAX_BYTES = 64 << 20  # of a file that is read as text in one piece; data tables are not
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 TABLES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".h5ad", ".parquet", ".pq", *WORKBOOKS)
 NUMBER = r"[+-]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?|inf|infinity)"
@@ -51,10 +52,11 @@ def opened(path: FilePath) -> Any:
 
 
 def decoded(raw: bytes, path: FilePath) -> Any:
-    """The text in some bytes, with its `encoding`."""
+    """The text in some bytes, with its `encoding`. Valid UTF-8 is UTF-8, however odd it looks."""
     from charset_normalizer import from_bytes
 
-    text = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+    valid = from_bytes(raw, cp_isolation=ENCODINGS, threshold=10, preemptive_behaviour=False)
+    text = min(valid, key=lambda match: ENCODINGS.index(match.encoding), default=None)
     if text is None:
         raise IKLError(f"{str(path)!r} is not a text file. Save it as UTF-8 text.")
     return text

@@ -82,3 +82,27 @@ def test_bad_sources(source, cause):
     for sources in {"obs": TABLE, "e": source}, {"e": source, "obs": TABLE}:
         with pytest.raises(ikl.IKLError, match=cause):
             ikl.Environments(sources, TARGETS)
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+def test_editing_an_environments_table_changes_nothing(stacked):
+    envs = ikl.Environments({"obs": TABLE, "e": TABLE}, TARGETS)
+    envs = ikl.Environments.from_frame(envs.to_frame(), "environment", TARGETS) if stacked else envs
+    for table in (envs["obs"], envs.to_frame()):
+        table["X"] *= 5
+        table.iloc[0, -1] = 99.0
+    pd.testing.assert_frame_equal(envs["obs"], TABLE)
+
+
+def test_names_that_are_tuples():
+    envs = ikl.Environments({("a", 1): TABLE, ("a", 2): TABLE[:5]}, {("a", 1): [], ("a", 2): ["Y"]})
+    assert envs.to_frame().environment.tolist() == [("a", 1)] * 40 + [("a", 2)] * 5
+    assert "a, 2" in str(envs)
+
+
+def test_bad_arguments_of_split_and_to_frame():
+    envs = ikl.Environments({"obs": TABLE, "e": TABLE}, TARGETS)
+    with pytest.raises(ikl.IKLError, match="must be a number"):
+        envs.split("a")
+    with pytest.raises(ikl.IKLError, match="another name"):
+        envs.to_frame("X")

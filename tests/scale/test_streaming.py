@@ -1,5 +1,6 @@
 """Streamed rows give what rows in memory give, in bounded memory."""
 
+import sys
 import tracemalloc
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 
 import ikl
+from ikl.backends import parallel
 from ikl.backends.gaussian import moments
 from ikl.backends.rows import Rows
 from ikl.core import streams
@@ -130,3 +132,9 @@ def test_ten_times_the_rows_need_no_more_memory(chain, tmp_path, kind):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.5 * peaks[1]
+
+
+def test_a_scheduler_without_dask_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(ikl.IKLError, match=r'pip install "\.\[dask\]"'), parallel.cluster("unused"):
+        pass

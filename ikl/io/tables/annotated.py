@@ -46,8 +46,11 @@ class Annotated(Source):
         else:
             obs, names, var, layers = data.obs, list(data.obs), data.var, list(data.layers)
             self.lazy = data.isbacked
-        where = "the layers" if layers else "the data, which have no layers"
-        self.layer = None if options.layer is None else Names(layers, where).find(options.layer, "Layer")
+        if options.layer is not None and not layers:
+            raise IKLError(f"The AnnData has no layers, so no {options.layer!r}. Leave layer= out to read X.")
+        self.layer = (
+            None if options.layer is None else Names(layers, "the layers").find(options.layer, "Layer")
+        )
         self.measured, self.notes = _genes(var, options.gene_names)
         known = Names([*names, *self.measured], f"obs, which has {listing(names)}")
         for name in (*options.env, *options.covariates, *options.group):

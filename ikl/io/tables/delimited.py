@@ -12,7 +12,7 @@ import pandas as pd
 from ikl.core.errors import IKLError
 from ikl.core.names import Name
 from ikl.io import sheets
-from ikl.io.tables.source import Frame, Source
+from ikl.io.tables.source import Frame, Source, picked
 
 HEAD_BYTES = 1 << 18
 HEAD_ROWS = 100  # the header is among these
@@ -86,7 +86,7 @@ def sheet(rows: list[list[Any]], asked: Asked, path: Path) -> Frame:
 
 
 class Delimited(Source):
-    """A text file. Its first rows give the layout, and pandas' C parser reads the rest."""
+    """A text file. Its first rows give the layout, and a library's parser reads the rest."""
 
     blanks = True
 
@@ -113,13 +113,58 @@ class Delimited(Source):
         # Labels and states keep their spelling: "007", "TRUE" and "NA" are not numbers, booleans and gaps.
         self.text = {i for i, name in enumerate(self.names) if asked(name)}
         self.text |= {i for row in body[:8] for i, cell in enumerate(row) if cell and not _numeric(cell)}
+        self.fractions = {i for row in body[:8] for i, cell in enumerate(row) if "." in cell or "," in cell}
+        self.regular = self.mark != " " and self.mark.isascii() and ' "' not in "".join(below)
         self.rows = _unpacked_size(path) * max(text.count("\n"), 1) // max(len(raw), 1)
 
     def chunks(self, columns: list[Name], rows: int | None) -> Iterator[pd.DataFrame]:
+        whole = self._rectangle() if rows is None and self.regular else None
+        for cells in self._lenient(rows) if whole is None else [whole]:
+            filled = cells.notna().to_numpy().any(1) & (cells[0] != "```").to_numpy()
+            cells = _named(cells if filled.all() else cells[filled].copy(), self.names, self.path)
+            yield picked(cells, columns)
+
+    def _rectangle(self) -> pd.DataFrame | None:
+        """All cells by Arrow's parser, which is the quicker. None unless they are a rectangle of plain values."""
+        import pyarrow as pa
+        from pyarrow import csv
+
+        names = list(map(str, range(self.width)))
+        types = {str(i): pa.float64() for i in self.fractions} | {str(i): pa.string() for i in self.text}
+        encoding = self.encoding.removesuffix("_sig").replace("utf_8", "utf8")
+        with sheets.reading(self.path), sheets.opened(self.path) as file:
+            try:
+                table = csv.read_csv(
+                    file,
+                    csv.ReadOptions(
+                        use_threads=False,
+                        block_size=1 << 23,
+                        skip_rows=self.skip,
+                        column_names=names,
+                        encoding=encoding,
+                    ),
+                    csv.ParseOptions(delimiter=self.mark, newlines_in_values=True),
+                    csv.ConvertOptions(
+                        column_types=types,
+                        null_values=[""],
+                        strings_can_be_null=True,
+                        decimal_point="," if self.comma else ".",
+                    ),
+                )
+            except pa.ArrowInvalid:
+                return None
+        if not set(table.schema.types) <= {pa.float64(), pa.int64(), pa.string()}:
+            return None
+        cells = table.to_pandas()
+        cells.columns = range(self.width)
+        return cells
+
+    def _lenient(self, rows: int | None) -> Iterator[pd.DataFrame]:
+        """The cells by pandas' parser, which also takes ragged rows, padding and words among numbers."""
         with sheets.reading(self.path), io.TextIOWrapper(sheets.opened(self.path), self.encoding) as file:
             for _ in range(self.skip):
                 file.readline()
-            reader = pd.read_csv(
+            yield from pd.read_csv(
                 file,
                 sep=r"\s+" if self.mark == " " else self.mark,
                 names=range(self.width),
@@ -132,9 +177,6 @@ class Delimited(Source):
                 iterator=True,
                 chunksize=rows,
             )
-            for cells in reader:
-                filled = cells.notna().to_numpy().any(1) & (cells[0] != "```").to_numpy()
-                yield _named(cells if filled.all() else cells[filled].copy(), self.names, self.path)[columns]
 
 
 def _unpacked_size(path: Path) -> int:

@@ -77,7 +77,7 @@ class Loader:
         chosen = {self.known.find(t, "Target") for some in targets for t in some if t in self.known}
         chosen |= {*self.picked, *self.aside, *labels, *self.measured}
         if like is not None:
-            idle = Names(like.identifiers + like.unscored)
+            idle = Names(like.idle)
             chosen.update(name for name in names if name not in idle)
         self.plan = Plan(source.comma)
         everything = names - set(self.aside) if options.categorical is True else set()
@@ -131,7 +131,8 @@ def _count_part(env: list[Name], _: int, chunks: Iterator[pd.DataFrame]) -> Coun
 
 
 def _shared(options: Options) -> dict[str, Any]:
-    return {"covariates": options.covariates, "groups": options.groups, "categorical": options.categorical}
+    shared = {name: getattr(options, name) for name in ("covariates", "groups", "categorical")}
+    return shared | {"prune": options.columns is None}
 
 
 def labelled(source: Source, options: Options, targets: Any) -> dict[str, Any]:
@@ -147,7 +148,7 @@ def labelled(source: Source, options: Options, targets: Any) -> dict[str, Any]:
         "sources": tables if isinstance(tables, Stack) else {name: tables[name] for name in labeller.targets},
         "targets": labeller.targets,
         "measured": loader.measured,
-        "unscored": loader.plan.unscored,
+        "unscored": loader.plan.idle,
         "notes": loader.notes,
     }
 
@@ -176,7 +177,7 @@ def separate(sources: Mapping[Name, Any], options: Options, targets: Mapping[Nam
             clean = source.columns
         found["notes"] += loader.notes
         found["measured"] += loader.measured
-        found["unscored"] += loader.plan.unscored
+        found["unscored"] += loader.plan.idle
     return (
         _shared(options) | {"sources": ready, "targets": targets} | {k: as_names(v) for k, v in found.items()}
     )

@@ -19,7 +19,8 @@ from ikl.io.tables.options import TABLE_NAME, Options
 from ikl.io.tables.source import Dask, Frame, Parquet, Source
 
 PARQUET = (".parquet", ".pq")
-FOREIGN = (".rds", ".rdata", ".rda", ".pkl", ".pickle", ".npy", ".npz", ".mat", ".h5", ".zip", ".feather")
+FOREIGN = (".rds", ".rdata", ".rda", ".pkl", ".pickle", ".npy", ".npz", ".mat", ".h5", ".feather", ".fcs")
+ARCHIVES = (".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z")
 
 
 def as_source(data: Any, options: Options, skip: Collection[Path] = ()) -> Source | None:
@@ -35,7 +36,7 @@ def _object(data: Any, options: Options) -> Source | None:
     library = type(data).__module__.partition(".")[0]
     if isinstance(data, np.ndarray) and (data.ndim == 2 or data.dtype.names):
         data = pd.DataFrame(data)
-    elif library in ("polars", "pyarrow") and hasattr(data, "schema"):
+    elif library in ("polars", "pyarrow") and hasattr(type(data), "schema"):
         data = (data.collect() if hasattr(data, "collect") else data).to_pandas()
     elif hasattr(data, "obs") and hasattr(data, "var_names"):
         return annotated(data, options)
@@ -85,6 +86,8 @@ def _file(path: Path, options: Options, single: bool = False) -> Source:
     kind = sheets.suffix(path)
     if kind in FOREIGN:
         raise IKLError(f"Cannot read data from a {kind} file. Save it as CSV, Excel, Parquet or .h5ad.")
+    if kind in ARCHIVES:
+        raise IKLError(f"Cannot read data from a {kind} file. Unpack it first, or compress it with gzip.")
     if kind == ".h5ad":
         return annotated(path, options)
     if kind in PARQUET:

@@ -16,8 +16,10 @@ from ikl.io.sheets import number, tidy
 from ikl.io.tables.values import GAP, as_numbers, as_states, factorized, is_text, parsed
 
 IDENTIFIER = re.compile(
-    r"\(row names\)|unnamed: \d+|\.\.\.\d|level_0|(.*[ _.])?id|idx|(row[ _.]?)?(index|names|number)|row|rowid"
+    r"\(row names\)|unnamed: \d+|\.\.\.\d|level_0|(.*[ _.])?id|idx|(row[ _.]?)?(index|names|number)|row"
+    r"|(row|sample|subject|patient|participant|donor|animal|mouse|cell|event|record)id"
 )
+CLOCK = re.compile(r"(elapsed[ _.]?)?time([ _.]*\(?(ms|s|sec|min|h)\)?)?")
 DATE = re.compile(r"(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4})([T ].*)?|\d\d?:\d\d:\d\d.*")
 SAMPLE = 2048  # rows of a text column that show whether it holds states
 
@@ -30,6 +32,11 @@ class Plan:
     states: set[Name] = field(default_factory=set)  # text that stays text; any other becomes numbers
     identifiers: list[Name] = field(default_factory=list)
     unscored: list[Name] = field(default_factory=list)  # identifiers that repeat, and so can name groups
+
+    @property
+    def idle(self) -> list[Name]:
+        """The columns that are no variables."""
+        return self.identifiers + self.unscored
 
     def study(self, head: pd.DataFrame, chosen: Collection[Name], labels: Collection[Name]) -> None:
         """Decide on each column. `chosen` ones are no identifiers, and `labels` are not numbers."""
@@ -49,10 +56,11 @@ class Plan:
         """Whether a column is a row index, an identifier or a time."""
         if dtype.kind in "Mm" or key(name).endswith("timestamp"):
             return True
-        if IDENTIFIER.fullmatch(key(name)):
+        if IDENTIFIER.fullmatch(key(name)) or re.search(r"[a-z]{3}I[Dd]$", str(name)):
             return not (is_number(dtype) and (head[name].dropna() % 1).any())
         if is_number(dtype):
-            return suspect and _counts_rows(head[name])
+            clock = CLOCK.fullmatch(key(name)) and _runs_forward(head[name])
+            return bool(clock) or (suspect and _counts_rows(head[name]))
         if isinstance(dtype, pd.CategoricalDtype):
             return len(dtype.categories) > max(MAX_CODES, len(head) / 2) < head[name].nunique()
         if name not in self.states or not is_text(dtype):
@@ -79,9 +87,9 @@ class Plan:
     def notes(self, cleaned: pd.DataFrame) -> list[str]:
         """What a user may not expect of the cleaned table."""
         notes = []
-        if idle := self.identifiers + self.unscored:
+        if self.idle:
             notes.append(
-                f"Not scored, for looking like a row index, an identifier or a time: {listing(idle)}. "
+                f"Not scored, for looking like a row index, an identifier or a time: {listing(self.idle)}. "
                 "columns= picks the variables."
             )
         states = {c: getattr(d, "categories", ()) for c, d in cleaned.dtypes.items() if c in self.states}
@@ -124,6 +132,11 @@ def _suspects(head: pd.DataFrame, names: list[Name]) -> set[Name]:
         rising = (np.diff(first, axis=0) > 0).sum(0) > 0.9 * len(first)
         apart = (np.diff(np.sort(first, 0), axis=0) > 0).all(0) & (first % 1 == 0).all(0)
     return {name for name, suspect in zip(names, rising | apart) if suspect}
+
+
+def _runs_forward(column: pd.Series) -> bool:
+    """Whether many different numbers hardly ever fall, as the time of a cytometer's events does."""
+    return column.nunique() > MAX_CODES and (np.diff(column.to_numpy(float)) >= 0).mean() > 0.98
 
 
 def _counts_rows(column: pd.Series) -> bool:

@@ -28,6 +28,9 @@ def read(frame=FRAME, **options):
         ("day", ["2020-01-01", "2020-01-02"] * 50),
         ("barcode", [f"AC{i}-1" for i in range(100)]),
         ("Sample ID", rng.integers(10**6, size=100)),
+        ("PatientID", rng.integers(10**6, size=100)),
+        ("sampleid", rng.integers(10**6, size=100)),
+        ("Time", np.tile(np.cumsum(rng.exponential(size=50)).round(1), 2)),
         ("mouse_id", np.repeat([3, 5, 8, 9], 25)),
     ],
 )
@@ -123,3 +126,32 @@ def test_bad_options():
     for options in {"transform": "sqrt"}, {"missing": "mean"}, {"colums": ["x"]}, {"layer": "counts"}:
         with pytest.raises(ikl.IKLError, match=next(iter(options))):
             read(**options)
+
+
+def test_names_that_only_resemble_identifiers_are_scored():
+    counts = {name: rng.integers(500, size=100) for name in ("BID", "lipid", "AICDA", "time")}
+    assert read(FRAME.assign(**counts)).variables == ("x", "y", *counts)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_constant_label_is_left_out(stream):
+    envs = read(FRAME.assign(cell_type="A549"), stream=stream)
+    assert envs.variables == ("x", "y") and "'cell_type'" in envs.notes[-1]
+    assert ikl.score(envs, [("x", "y")]).value == pytest.approx(ikl.score(read(), [("x", "y")]).value)
+    assert read(FRAME.assign(line=["a"] * 99 + ["b"]), stream=stream).categorical == ("line",)
+    assert read(FRAME.assign(line=FRAME.env), stream=stream).categorical == ("line",)
+    assert read(FRAME.assign(line="a"), columns=["x", "line"], stream=stream).variables == ("x", "line")
+
+
+def test_a_column_with_another_role_is_not_called_absent():
+    with pytest.raises(ikl.IKLError, match="Target 'x' is in covariates="):
+        read(covariates="x")
+    with pytest.raises(ikl.IKLError, match="Node 'ID' is left out as an identifier"):
+        read(FRAME.assign(id=range(100))).lookup.find("ID")
+
+
+def test_a_layer_of_an_anndata_without_any():
+    anndata = pytest.importorskip("anndata")
+    cells = anndata.AnnData(FRAME[["x", "y"]].rename(index=str), FRAME[["env"]].rename(index=str))
+    with pytest.raises(ikl.IKLError, match="has no layers"):
+        read(cells, layer="counts")

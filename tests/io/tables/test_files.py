@@ -5,7 +5,7 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import ikl
@@ -156,3 +156,39 @@ def test_cells_and_the_size_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(sheets, "MAX_BYTES", 10)
     with pytest.raises(ikl.IKLError, match="limit"):
         sheets.read_text(path)
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\ufeff")))
+@example("a,b\nTNFα,NFκB\n")
+@example("−1.5")
+@example("# coding: cp1252\nα")
+def test_valid_utf8_is_read_as_such(text):
+    assert str(sheets.decoded(text.encode(), "file")) == text
+
+
+@pytest.mark.parametrize("late", ["1.5", "NA", "1e3", " 2 ", "inf", "TRUE", "2020-01-01", '"3"', "1,2"])
+@pytest.mark.parametrize("early", ["0.5", "7", ""])
+def test_a_file_reads_alike_whole_and_streamed(tmp_path, early, late):
+    """The two ways use different parsers."""
+    rows = "".join(f"{i}.25,007,{early}\n" for i in rng.permutation(12))
+    path = written(tmp_path, f'Title\n\n"x\nunit",e,y\n{rows}\n0.1,007,{late}\n')
+
+    def outcome(stream):
+        try:
+            envs = ikl.read_environments(path, "e", {"007": []}, stream=stream, missing="drop")
+            return envs.to_frame().to_dict("list"), envs.notes
+        except ikl.IKLError as error:
+            return str(error)
+
+    assert outcome(False) == outcome(True)
+
+
+def test_an_archive_is_named(tmp_path):
+    CLEAN.to_csv(tmp_path / "d.csv.xz")
+    with pytest.raises(ikl.IKLError, match="Unpack"):
+        ikl.read_environments(tmp_path / "d.csv.xz", "condition", TARGETS)
+
+
+def test_a_lazy_polars_frame_gives_no_warning():
+    lazy = pytest.importorskip("polars").from_pandas(CLEAN).lazy()
+    same(ikl.Environments.from_frame(lazy, "condition", TARGETS))
