@@ -66,10 +66,8 @@ def _entries(cells: list[list[str]]) -> dict[Name, list[dict[str, str]]]:
             raise IKLError(
                 f"The environments {listing([spelled[key(name)], name])} differ only in case. Rename one."
             )
-        observational = key(entry["target"]) in ("", "na", "none", "-") and key(entry["kind"]) not in (
-            "do",
-            "shift",
-        )
+        acts = key(entry["kind"]) in ("do", "shift") or bool(sheets.number(entry["value"]))
+        observational = key(entry["target"]) in ("", "na", "none", "-") and not acts
         entries.setdefault(name, []).extend([] if observational else [entry])
     return entries
 

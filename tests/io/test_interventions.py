@@ -62,3 +62,9 @@ def test_a_value_serves_as_a_number_or_a_state(read):
 def test_refusals(text, cause, read):
     with pytest.raises(ikl.IKLError, match=f"changes.csv: .*{cause}"):
         read(text)
+
+
+def test_a_row_of_totals_is_no_observational_environment(tmp_path):
+    (tmp_path / "i.csv").write_text("environment,target,kind,value\nup,X,shift,1.5\nTotal,,,1.5\n")
+    with pytest.raises(ikl.IKLError, match="'Total' needs a target"):
+        read_interventions(tmp_path / "i.csv")

@@ -3,9 +3,10 @@
 import io
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -85,6 +86,14 @@ def sheet(rows: list[list[Any]], asked: Asked, path: Path) -> Frame:
     return source
 
 
+class _Piece(NamedTuple):
+    """Some rows of text, which each parser opens anew."""
+
+    open: Callable[[], Any]
+    encoding: str
+    skip: int  # lines above the rows
+
+
 class Delimited(Source):
     """A text file. Its first rows give the layout, and a library's parser reads the rest."""
 
@@ -118,65 +127,86 @@ class Delimited(Source):
         self.rows = _unpacked_size(path) * max(text.count("\n"), 1) // max(len(raw), 1)
 
     def chunks(self, columns: list[Name], rows: int | None) -> Iterator[pd.DataFrame]:
-        whole = self._rectangle() if rows is None and self.regular else None
-        for cells in self._lenient(rows) if whole is None else [whole]:
-            filled = cells.notna().to_numpy().any(1) & (cells[0] != "```").to_numpy()
-            cells = _named(cells if filled.all() else cells[filled].copy(), self.names, self.path)
-            yield picked(cells, columns)
+        with sheets.reading(self.path):
+            for piece in self._pieces(rows):
+                cells = self._rectangle(piece) if self.regular else None
+                cells = self._lenient(piece) if cells is None else cells
+                del piece  # or its text would stay in memory beside the next one
+                filled = cells.notna().to_numpy().any(1) & (cells[0] != "```").to_numpy()
+                cells = _named(cells if filled.all() else cells[filled].copy(), self.names, self.path)
+                yield picked(cells, columns)
 
-    def _rectangle(self) -> pd.DataFrame | None:
-        """All cells by Arrow's parser, which is the quicker. None unless they are a rectangle of plain values."""
+    def _pieces(self, rows: int | None) -> Iterator[_Piece]:
+        """The text below the header, whole or about `rows` lines at a time."""
+        if rows is None:
+            yield _Piece(partial(sheets.opened, self.path), self.encoding, self.skip)
+            return
+        with io.TextIOWrapper(sheets.opened(self.path), self.encoding) as file:
+            lines = map(str.encode, islice(file, self.skip, None))
+            while text := _closed(lines, rows):
+                if not text.isspace():
+                    yield _Piece(partial(io.BytesIO, text), "utf_8", 0)
+                del text
+
+    def _rectangle(self, piece: _Piece) -> pd.DataFrame | None:
+        """The cells by Arrow's parser, which is the quicker. None unless they are a rectangle of plain values."""
         import pyarrow as pa
         from pyarrow import csv
 
-        names = list(map(str, range(self.width)))
-        types = {str(i): pa.float64() for i in self.fractions} | {str(i): pa.string() for i in self.text}
-        encoding = self.encoding.removesuffix("_sig").replace("utf_8", "utf8")
-        with sheets.reading(self.path), sheets.opened(self.path) as file:
-            try:
-                table = csv.read_csv(
-                    file,
-                    csv.ReadOptions(
-                        use_threads=False,
-                        block_size=1 << 23,
-                        skip_rows=self.skip,
-                        column_names=names,
-                        encoding=encoding,
-                    ),
-                    csv.ParseOptions(delimiter=self.mark, newlines_in_values=True),
-                    csv.ConvertOptions(
-                        column_types=types,
-                        null_values=[""],
-                        strings_can_be_null=True,
-                        decimal_point="," if self.comma else ".",
-                    ),
-                )
-            except pa.ArrowInvalid:
-                return None
+        reading = csv.ReadOptions(
+            use_threads=False,
+            block_size=1 << 22,
+            skip_rows=piece.skip,
+            column_names=list(map(str, range(self.width))),
+            encoding="utf8" if piece.encoding.startswith("utf_8") else piece.encoding,
+        )
+        parsing = csv.ParseOptions(delimiter=self.mark, newlines_in_values=True)
+        converting = csv.ConvertOptions(
+            column_types={str(i): pa.float64() for i in self.fractions}
+            | {str(i): pa.string() for i in self.text},
+            null_values=[""],
+            strings_can_be_null=True,
+            decimal_point="," if self.comma else ".",
+        )
+        try:
+            with piece.open() as file:
+                table = csv.read_csv(file, reading, parsing, converting)
+        except pa.ArrowInvalid:
+            return None
         if not set(table.schema.types) <= {pa.float64(), pa.int64(), pa.string()}:
             return None
         cells = table.to_pandas()
         cells.columns = range(self.width)
         return cells
 
-    def _lenient(self, rows: int | None) -> Iterator[pd.DataFrame]:
+    def _lenient(self, piece: _Piece) -> pd.DataFrame:
         """The cells by pandas' parser, which also takes ragged rows, padding and words among numbers."""
-        with sheets.reading(self.path), io.TextIOWrapper(sheets.opened(self.path), self.encoding) as file:
-            for _ in range(self.skip):
+        with io.TextIOWrapper(piece.open(), piece.encoding) as file:
+            for _ in range(piece.skip):
                 file.readline()
-            yield from pd.read_csv(
+            return pd.read_csv(
                 file,
                 sep=r"\s+" if self.mark == " " else self.mark,
-                names=range(self.width),
+                names=range(self.width + 1),  # a long first row shows in the spare column, and shifts nothing
+                index_col=False,
                 dtype=dict.fromkeys(self.text, object),
                 decimal="," if self.comma else ".",
                 keep_default_na=False,
                 na_values=[""],
                 skipinitialspace=True,
                 low_memory=False,
-                iterator=True,
-                chunksize=rows,
             )
+
+
+def _closed(lines: Iterator[bytes], rows: int) -> bytes:
+    """The next `rows` lines, and up to `HEAD_ROWS` more if they end inside a quoted cell."""
+    taken = list(islice(lines, rows))
+    quotes = sum(line.count(b'"', line.find(b'"')) for line in taken)
+    for line in islice(lines, HEAD_ROWS * (quotes % 2)):
+        taken.append(line)
+        if line.count(b'"') % 2:
+            break
+    return b"".join(taken)
 
 
 def _unpacked_size(path: Path) -> int:

@@ -97,6 +97,8 @@ class Plan:
             notes.append(
                 f"In column {listing(odd)}, NA and the like are states. Only an empty cell is missing."
             )
+        if alike := [c for c, seen in states.items() if len(set(map(key, seen))) < len(seen)]:
+            notes.append(f"In column {listing(alike)}, states that differ only in case are kept apart.")
         return notes
 
 

@@ -155,3 +155,8 @@ def test_a_layer_of_an_anndata_without_any():
     cells = anndata.AnnData(FRAME[["x", "y"]].rename(index=str), FRAME[["env"]].rename(index=str))
     with pytest.raises(ikl.IKLError, match="has no layers"):
         read(cells, layer="counts")
+
+
+def test_states_that_differ_only_in_case_are_noted():
+    envs = read(FRAME.assign(level=["low", "high"] * 49 + ["Low", "high"]))
+    assert envs["ctrl"].level.nunique() == 2 and "only in case" in envs.notes[0]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import ikl
 from ikl.io import sheets
+from ikl.io.tables.delimited import Delimited
 
 pytestmark = pytest.mark.filterwarnings("error")
 TARGETS = {"contrôle": [], "k o": ["Größe"]}
@@ -168,8 +169,8 @@ def test_valid_utf8_is_read_as_such(text):
 
 @pytest.mark.parametrize("late", ["1.5", "NA", "1e3", " 2 ", "inf", "TRUE", "2020-01-01", '"3"', "1,2"])
 @pytest.mark.parametrize("early", ["0.5", "7", ""])
-def test_a_file_reads_alike_whole_and_streamed(tmp_path, early, late):
-    """The two ways use different parsers."""
+def test_the_two_parsers_agree(tmp_path, monkeypatch, early, late):
+    """Whole, by Arrow's parser where it can; streamed, by pandas' parser alone."""
     rows = "".join(f"{i}.25,007,{early}\n" for i in rng.permutation(12))
     path = written(tmp_path, f'Title\n\n"x\nunit",e,y\n{rows}\n0.1,007,{late}\n')
 
@@ -180,7 +181,21 @@ def test_a_file_reads_alike_whole_and_streamed(tmp_path, early, late):
         except ikl.IKLError as error:
             return str(error)
 
-    assert outcome(False) == outcome(True)
+    whole = outcome(False)
+    monkeypatch.setattr(Delimited, "_rectangle", lambda *_: None)
+    assert whole == outcome(True)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 7])
+def test_a_chunk_may_end_anywhere(tmp_path, rows):
+    def read(body):
+        source = Delimited(written(tmp_path, "x,e\n" + "0.5,a\n" * 126 + body), lambda name: name == "e")
+        return pd.concat(source.chunks(["x", "e"], rows * 7)).to_numpy().tolist()[126:]
+
+    body = '1.5,"two\n\nlines"\n' * 9 + "\n" * 60 + "2.5,b,\n"
+    assert read(body) == [[1.5, "two\n\nlines"]] * 9 + [[2.5, "b"]]
+    with pytest.raises(ikl.IKLError, match="no name in the header"):
+        read("2,5,a\n0.5,a\n")
 
 
 def test_an_archive_is_named(tmp_path):
