@@ -27,7 +27,7 @@ from ikl.latent.vae import fitting, reference
 from ikl.latent.vae.fitted import Fitted, recipe_options
 from ikl.latent.vae.stepping import choose_device
 
-ACTIVE = 0.01  # the least ratio of a latent's signal to its noise, after Burda et al. (2016)
+ACTIVE = 0.01  # the least ratio of a latent's signal to its noise
 MAX_VALUES = 2**31  # in one sample
 
 
