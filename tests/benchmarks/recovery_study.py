@@ -2,7 +2,8 @@
 
     python -m tests.benchmarks.recovery_study [WORLD ...] [--recipes identify paper] [--seeds 10] [--keep FILE]
 
-`--keep` appends each run to a file and skips those that it holds. `papalexi` needs IKL_TEST_DATA.
+`--keep` appends each run to a file and skips those that it holds. `papalexi` (which needs IKL_TEST_DATA)
+and `norman` are run once, not for each seed.
 """
 
 import argparse
@@ -11,10 +12,14 @@ import json
 import time
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import pandas as pd
 
 from ikl.latent import DiscrepancyVAE, measure_recovery, paper_chain, random_world
+from ikl.latent.vae.training import Run
+from tests.benchmarks import vae as timing
 from tests.benchmarks.vae_study import screen
 
 FIRST_SEED = 100  # the recipe was developed on seeds below 10
@@ -38,7 +43,32 @@ FURTHER = {
 WORLDS = MAIN | FURTHER
 
 
+def norman(recipe):
+    """CPU-seconds to train on 60,000 cells of 5,000 genes. The paper's 100 epochs are scaled up from one."""
+    x, codes = timing.screen(60_000)
+    frame = pd.DataFrame(x, copy=False).add_prefix("g")
+    frame["perturbation"] = np.where(codes, np.char.add("p", codes.astype(str)), "ctrl")
+    start = time.process_time()
+    if recipe == "paper":
+        with mock.patch.object(
+            Run, "train", autospec=True, side_effect=partial(timed, epoch := [], Run.train)
+        ):
+            DiscrepancyVAE(timing.LATENTS, recipe=recipe, epochs=1).fit(frame)
+        return {"seconds": time.process_time() - start + 99 * epoch[0]}
+    vae = DiscrepancyVAE(timing.LATENTS).fit(frame)
+    hit = {latent for latents in vae.targets.values() for latent in latents}
+    return {"seconds": time.process_time() - start, "edges": len(vae.graph.edges), "latents hit": len(hit)}
+
+
+def timed(seconds, work, *arguments):
+    start = time.process_time()
+    work(*arguments)
+    seconds.append(time.process_time() - start)
+
+
 def run(name, recipe, seed):
+    if name == "norman":
+        return norman(recipe)
     if name == "papalexi":
         row = next(screen(name, recipe))
         return {"mmd": row["model"], "no effect": row["no effect"], "edges": row["edges"]}
@@ -61,7 +91,9 @@ def run(name, recipe, seed):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("worlds", nargs="*", default=list(MAIN), help=" ".join([*WORLDS, "papalexi"]))
+    parser.add_argument(
+        "worlds", nargs="*", default=list(MAIN), help=" ".join([*WORLDS, "papalexi", "norman"])
+    )
     parser.add_argument("--recipes", nargs="+", default=["identify", "paper"])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--keep", type=Path)
@@ -71,7 +103,7 @@ def main():
     seeds = range(FIRST_SEED, FIRST_SEED + options.seeds)
     for seed, world, recipe in itertools.product(seeds, options.worlds, options.recipes):
         key = world, recipe, seed
-        if key not in rows and (world != "papalexi" or seed == FIRST_SEED):
+        if key not in rows and (world in WORLDS or seed == FIRST_SEED):
             rows[key] = dict(zip(("world", "recipe", "seed"), key)) | run(*key)
             print(json.dumps(rows[key]), flush=True)
             if options.keep:
