@@ -203,7 +203,7 @@ def _mechanism(kind: str, parents: np.ndarray, rng: np.random.Generator) -> Map:
     if kind == "linear":
         return lambda u: (u - centre) / spread @ weights
     if kind == "nonlinear":
-        curves = [_CURVES[k] for k in rng.integers(len(_CURVES), size=width)]
+        curves = [_CURVES[k] for k in rng.integers(len(_CURVES), size=int(width))]
         return lambda u: np.column_stack([f(v) for f, v in zip(curves, ((u - centre) / spread).T)]) @ weights
     first, bias, last = _weights((width, 8), rng), rng.standard_normal(8), rng.standard_normal(8)
     last *= 1.5 / (np.tanh((parents - centre) / spread @ first + bias) @ last).std()

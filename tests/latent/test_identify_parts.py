@@ -28,7 +28,7 @@ def state():
     u = np.random.default_rng(0).normal(size=hit.shape) + 2 * hit
     u[1] += np.abs(u[0]) * ~hit[1]
     u[2] += np.tanh(u[0] * u[1])
-    return unmixing.State.of(u, DESIGN, np.eye(3) + 0.05, FAMILIES)
+    return unmixing.State.of(u, DESIGN, np.eye(3) + 0.05, FAMILIES, pull=200)
 
 
 def causal(state, forms=None):

@@ -77,7 +77,7 @@ class Peeler:
 
     def _cut(self, row: np.ndarray, residuals: np.ndarray, labels: list[int]) -> np.ndarray | None:
         """The latent's row if its labels cut it off from its parents: it is then independent of them."""
-        cells = self.design.members[:, labels].any(1)[self.design.codes]
+        cells = self.design.members[:, labels].sum(1)[self.design.codes] > 0
         if not self.rows or cells.sum() < 5 * (len(self.rows) + 2):
             return None
         marks = self.design.members[self.design.codes[cells]][:, labels].T
@@ -146,7 +146,7 @@ class Probe:
         inputs = [p, *peeler.lines, *(k for term in terms for k in peeler.blocks[term])]
         self.y, self.rows = peeler.y[:, cells], peeler.rows
         self.below, self.known = peeler.rest @ self.y, np.zeros((0, len(cells)))
-        self.known = self._new(peeler.table[np.ix_(inputs, cells)])
+        self.known = self._new(peeler.table[np.ix_(np.array(inputs), cells)])
 
     def _beyond(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The features' weights on what is known, and the matrix that whitens the rest of them."""
@@ -195,7 +195,8 @@ class Probe:
     def terms(self, row: np.ndarray) -> list[Term]:
         """The terms with the new latent that something below it needs."""
         self._knowing((row @ self.y)[None])
-        curve, terms = self._features(row), []
+        curve = self._features(row)
+        terms: list[Term] = []
         if self._gain(curve) > 0:
             terms.append((self.node,))
             self._knowing(curve)

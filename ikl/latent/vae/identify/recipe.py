@@ -86,8 +86,8 @@ class Identify(Recipe):
 
     def _posterior(self, cells: Cells, rng: np.random.Generator, like: Posterior | None = None) -> Posterior:
         sizes = np.array([len(rows) for rows in cells.groups])
-        caps = np.arange(LEAST_EACH, SEARCHED, 50)
-        cap = caps[max(np.searchsorted(np.minimum(sizes, caps[:, None]).sum(1), SEARCHED) - 1, 0)]
+        within = (c for c in range(SEARCHED, LEAST_EACH, -50) if np.minimum(sizes, c).sum() <= SEARCHED)
+        cap = next(within, LEAST_EACH)
         caps = np.append(cap * max(len(sizes) // 20, 1), np.full(len(sizes) - 1, cap))  # all lean on controls
         rows = np.concatenate([rng.permutation(group)[:cap] for group, cap in zip(cells.groups, caps)])
         y = np.vstack([self.mixing.encode(part) for part in chunks(cells.x[rows])])

@@ -36,7 +36,8 @@ def restart(problem: Problem, first: bool, rng: np.random.Generator) -> Arrays:
     if len(seen) > MANY_LATENTS:  # small errors add up along so long a peel, and pass for edges
         families = [Family(family.node, labels=family.labels) for family in families]
         unmixing = refine(State.of(seen, design, unmixing, families), range(len(seen)), 8, 10.0).unmixing
-    state = State.of(seen, design, unmixing, families)
+    # Near-copies of a latent would let curves fit the noise that is left in the draws.
+    state = State.of(seen, design, unmixing, families, pull=problem.train.left * seen.shape[1])
     places = _places(state, problem.given)
     given = {label: np.flatnonzero(np.isin(places, hit)).tolist() for label, hit in problem.given.items()}
     state, y = improve(state, problem.train, problem.rounds, given, rng)

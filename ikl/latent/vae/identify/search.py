@@ -51,7 +51,7 @@ def improve(
         if state.families == before or turn % 3 == 2 or last:
             state = _prune(state, charge)
         y = posterior.draw(state, y, rng)
-        state = State.of(y, posterior.design, state.unmixing, state.families)
+        state = State.of(y, posterior.design, state.unmixing, state.families, state.pull)
         if last or (state.families == before and (posterior.exact or turn >= 2)):
             break
     return state, y
@@ -223,7 +223,9 @@ def _reaimed(state: State, node: int, parent: int, charge: float) -> State:
         for rows in u, unmixing:
             rows[node] = (rows[node] + step * rows[parent]) / scale
         frame = Frame(u, state.frame.design, dict(bases))
-        moved = State(unmixing, frame, state.mechanisms).having(*(fit(frame, family) for family in touched))
+        moved = replace(state, unmixing=unmixing, frame=frame).having(
+            *(fit(frame, family) for family in touched)
+        )
         tried = [min(*tried, moved, key=partial(total, charge=charge))]
     return tried[0]
 

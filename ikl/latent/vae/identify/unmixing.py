@@ -17,13 +17,21 @@ class State:
     unmixing: np.ndarray
     frame: Frame
     mechanisms: tuple[Mechanism, ...]
+    pull: float = 0.0  # the weight, in cells, of a prior that keeps the rows of the unmixing apart
 
     @classmethod
-    def of(cls, y: np.ndarray, design: Design, unmixing: np.ndarray, families: Sequence[Family]) -> "State":
+    def of(
+        cls,
+        y: np.ndarray,
+        design: Design,
+        unmixing: np.ndarray,
+        families: Sequence[Family],
+        pull: float = 0.0,
+    ) -> "State":
         """Scale the latents to unit variance and fit the mechanisms."""
         unmixing = unmixing / (unmixing @ y).std(1)[:, None]
         frame = Frame(unmixing @ y, design)
-        return cls(unmixing, frame, tuple(fit(frame, family) for family in families))
+        return cls(unmixing, frame, tuple(fit(frame, family) for family in families), pull)
 
     @property
     def families(self) -> list[Family]:
@@ -31,8 +39,9 @@ class State:
 
     @property
     def volume(self) -> float:
-        """The Jacobian's share of the log-likelihood. Without it, latents could shrink to fit."""
-        return self.frame.u.shape[1] * np.linalg.slogdet(self.unmixing)[1]
+        """The Jacobian's share of the log-likelihood, and the prior. Without it, latents could shrink to fit."""
+        spanned, lengths = np.linalg.slogdet(self.unmixing)[1], np.linalg.norm(self.unmixing, axis=1)
+        return self.frame.u.shape[1] * spanned + self.pull * (spanned - np.log(lengths).sum())
 
     @property
     def loss(self) -> float:
@@ -82,7 +91,7 @@ def _moved(state: State, block: list[int], touched: list[Family], step: np.ndarr
     unmixing[block] += step @ unmixing[block]
     u[block] += step @ u[block]
     frame = state.frame.moved(u)
-    return State(unmixing, frame, state.mechanisms).having(*(fit(frame, family) for family in touched))
+    return replace(state, unmixing=unmixing, frame=frame).having(*(fit(frame, family) for family in touched))
 
 
 class Linearised:
@@ -96,18 +105,26 @@ class Linearised:
         precision = inputs @ inputs.T + np.diag(prior(family, len(inputs)))
         self.inputs = np.linalg.inv(np.linalg.cholesky(precision)) @ inputs  # what new weights can take up
         slopes = {family.node: -1.0} | mechanism.slopes(frame)
-        self.pulls = {block.index(i): -scale * slope for i, slope in slopes.items() if i in block}
+        self.rates = {block.index(i): -scale * slope for i, slope in slopes.items() if i in block}
+
+
+def _volume_terms(state: State, block: list[int]) -> tuple[float, np.ndarray, np.ndarray]:
+    """The log-determinant's weight, the products of the unmixing's rows, and the prior's pull on each row."""
+    rows = state.unmixing[block] @ state.unmixing[block].T
+    return state.frame.u.shape[1] + state.pull, rows, state.pull / rows.diagonal()
 
 
 def _whole(state: State, block: list[int], touched: list[Family]) -> tuple[np.ndarray, np.ndarray]:
-    """The loss's gradient and Hessian by all entries of E. They start as those of the log-determinant."""
+    """The loss's gradient and Hessian by all entries of E."""
     u, size = state.frame.u[block], len(block)
     entries = np.arange(size * size).reshape(size, size)
-    gradient, hessian = -u.shape[1] * np.eye(size).ravel(), u.shape[1] * np.eye(size**2)[entries.T.ravel()]
+    weight, rows, pulls = _volume_terms(state, block)
+    gradient = (pulls[:, None] * rows - weight * np.eye(size)).ravel()
+    hessian = np.kron(np.diag(pulls), rows) + weight * np.eye(size**2)[entries.T.ravel()]
     for family in touched:
         local = Linearised(state.mechanisms[family.node], state.frame, block)
-        jacobian = (np.array(list(local.pulls.values()))[:, None] * u).reshape(-1, u.shape[1])
-        at, taken = entries[list(local.pulls)].ravel(), local.inputs @ jacobian.T
+        jacobian = (np.array(list(local.rates.values()))[:, None] * u).reshape(-1, u.shape[1])
+        at, taken = entries[list(local.rates)].ravel(), local.inputs @ jacobian.T
         gradient[at] += jacobian @ local.residuals
         hessian[np.ix_(at, at)] += jacobian @ jacobian.T - taken.T @ taken
     return gradient, hessian
@@ -119,10 +136,12 @@ def _pairwise(state: State, block: list[int], touched: list[Family]) -> tuple[np
     scores, weights, taken = np.zeros_like(u), np.zeros_like(u), np.zeros((size, size))
     for family in touched:
         local = Linearised(state.mechanisms[family.node], state.frame, block)
-        for row, pull in local.pulls.items():
-            scores[row] += pull * local.residuals
-            weights[row] += pull**2
-            taken[row] += (((local.inputs * pull) @ u.T) ** 2).sum(0)
-    gradient, curvature = scores @ u.T - u.shape[1] * np.eye(size), weights @ (u * u).T - taken
+        for row, rate in local.rates.items():
+            scores[row] += rate * local.residuals
+            weights[row] += rate**2
+            taken[row] += (((local.inputs * rate) @ u.T) ** 2).sum(0)
+    weight, rows, pulls = _volume_terms(state, block)
+    gradient = scores @ u.T + pulls[:, None] * rows - weight * np.eye(size)
+    curvature = weights @ (u * u).T - taken + np.outer(pulls, rows.diagonal())
     both = np.stack([curvature, curvature.T], -1)[..., None] * np.eye(2)
-    return np.stack([gradient, gradient.T], -1), both + u.shape[1] * (1 - np.eye(2))
+    return np.stack([gradient, gradient.T], -1), both + weight * (1 - np.eye(2))
