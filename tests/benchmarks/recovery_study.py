@@ -38,6 +38,7 @@ FURTHER = {
     "network": partial(random_world, 6, mechanism="network"),
     "do": partial(random_world, 6, intervention="do"),
     "linear-do": partial(random_world, 6, mechanism="linear", intervention="do"),
+    "many": partial(random_world, 40, 400, degree=1.5),
     "scale": partial(random_world, 6, intervention="scale"),
 }
 WORLDS = MAIN | FURTHER

@@ -1,6 +1,6 @@
-"""The direction that is the next latent's noise.
+"""Directions to start from.
 
-Given the latents above it, that noise has one mean and one variance in all conditions but those of its own
+Given the latents above it, a latent's noise has one mean and one variance in all conditions but those of its own
 labels. Any other direction changes in more of them.
 """
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ikl.latent.vae.identify.basis import Basis
-from ikl.latent.vae.identify.families import Design
+from ikl.latent.vae.identify.families import Design, Family
 
 CLEAR = 10.0  # nats at which a change counts as half a change
 STARTS, FINALISTS = 32, 8
@@ -151,3 +151,24 @@ def _starts(moments: Moments, rng: np.random.Generator) -> tuple[np.ndarray, np.
 
 def _unit(w: np.ndarray) -> np.ndarray:
     return w / np.linalg.norm(w, axis=1, keepdims=True)
+
+
+def along_effects(y: np.ndarray, design: Design) -> tuple[np.ndarray, list[Family]]:
+    """A start without edges: an uncorrelated latent along each clear and distinct shift of the mean."""
+    within = design.within(y)
+    white = np.linalg.inv(np.linalg.cholesky(within @ within.T / y.shape[1] + 1e-6 * np.eye(len(y))))
+    root = np.sqrt(np.maximum(design.sizes, 1))[:, None]
+    inputs = np.column_stack([np.ones(len(root)), design.members]) * root
+    effects = np.linalg.lstsq(inputs, design.sums(white @ y) / root)[0][1:]
+    cells, left, chosen = design.sizes @ design.members, effects.copy(), []
+    for k in np.argsort(-cells * (effects**2).sum(1)):
+        new = left[k] @ left[k]
+        if cells[k] * new > 2 * (len(y) - len(chosen)) + CLEAR and new > effects[k] @ effects[k] / 4:
+            chosen.append(k)
+            left -= np.outer(left @ left[k], left[k]) / new
+    mixes, _, axes = np.linalg.svd(_unit(effects[chosen]))
+    axes[: len(chosen)] = mixes @ axes[: len(chosen)]  # the orthogonal axes nearest to those effects
+    nats = cells[:, None] * (effects @ axes.T) ** 2 / 2
+    hits = (nats == nats.max(1, keepdims=True)) & (nats > CLEAR)
+    labels = (frozenset(np.flatnonzero(column).tolist()) for column in hits.T)
+    return axes @ white, [Family(node, labels=own) for node, own in enumerate(labels)]

@@ -39,15 +39,11 @@ class Peeler:
         self._admit()
 
     def step(self) -> None:
+        """Take the next latent out of what is left."""
         p = len(self.y)
         weights, inverse = self._regression(list(range(p, self.size)), self.rest)
         residuals = self.rest @ self.y - weights @ self.table[p : self.size]
-        cells, borrowed = self.clean.sum(), len(self.rest) ** 2  # from all conditions, as controls may be few
-        spread = (self.rest @ self.gram[:p, :p] - weights @ self.gram[p:, :p]) @ self.rest.T
-        within = self.design.within(residuals)
-        spread += within @ within.T * (borrowed / self.n)
-        spread /= max(cells - len(inverse) / 2, cells / 2) + borrowed
-        white = np.linalg.inv(np.linalg.cholesky(spread + 1e-6 * np.eye(len(spread))))
+        white = self._whitening(weights, residuals)
         w, labels = steadiest(white @ residuals, self.design, self.placed, self.jitter, self.rng)
         row = w @ white @ self.rest
         self.rest = np.linalg.svd(w[None])[2][1:] @ white @ self.rest
@@ -62,6 +58,15 @@ class Peeler:
         row = self._stripped(row, family) if cut is None else cut
         self._admit()
         self._add(row, family)
+
+    def _whitening(self, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        """For the residuals in the clean cells. These may be few, so it borrows from all conditions."""
+        p, cells, borrowed = len(self.y), self.clean.sum(), len(self.rest) ** 2
+        spread = (self.rest @ self.gram[:p, :p] - weights @ self.gram[p:, :p]) @ self.rest.T
+        within = self.design.within(residuals)
+        spread += within @ within.T * (borrowed / self.n)
+        spread /= max(cells - weights.shape[1] / 2, cells / 2) + borrowed
+        return np.linalg.inv(np.linalg.cholesky(spread + 1e-6 * np.eye(len(spread))))
 
     def _regression(self, inputs: list[int], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         inverse = np.linalg.inv(self.gram[np.ix_(inputs, inputs)] + RIDGE * np.eye(len(inputs)))
@@ -85,11 +90,8 @@ class Peeler:
         weights = np.linalg.lstsq(inputs.T, values)[0]
         attached = residuals[cells] - np.linalg.lstsq(marks.T.astype(float), residuals[cells])[0] @ marks
         gain = cells.sum() / 2 * np.log(attached.var() / max((values - weights @ inputs).var(), 1e-12))
-        return (
-            row - weights[: len(self.rows)] @ self.rows
-            if gain > 2 * len(self.rows) + CLEAR + 0.05 * cells.sum()
-            else None
-        )
+        clear = gain > 2 * len(self.rows) + CLEAR + 0.05 * cells.sum()
+        return row - weights[: len(self.rows)] @ self.rows if clear else None
 
     def _stripped(self, row: np.ndarray, family: Family) -> np.ndarray:
         """The row without the latents that are not its parents, and with no trend in those that are."""

@@ -151,9 +151,8 @@ class Identify(Recipe):
 
     def saved(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         parts = {"mixing": vars(self.mixing), "causal": self.causal.arrays(), "kept": self.kept}
-        return _tensors(
-            {f"{p}:{name}": a for p, part in parts.items() for name, a in part.items()}
-        ), self.facts
+        flat = {f"{title}:{name}": array for title, part in parts.items() for name, array in part.items()}
+        return _tensors(flat), self.facts
 
     def restore(self, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
         parts: dict[str, Arrays] = {"mixing": {}, "causal": {}, "kept": {}}
@@ -165,7 +164,7 @@ class Identify(Recipe):
 
 
 def _restart(problem: restarts.Problem, k: int, run: Run) -> Arrays:
-    result = restarts.restart(problem, k == 0, run.numpy_rng("restart", k))
+    result = restarts.restart(problem, k, run.numpy_rng("restart", k))
     loss = float(result["held_out"] @ problem.validation.design.shares)
     run.history.append({"stage": "restart", "validation": loss, "edges": int(result["parents"].sum())})
     return result

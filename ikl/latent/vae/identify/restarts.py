@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ikl.latent.vae.identify.causal import Arrays, Causal
+from ikl.latent.vae.identify.directions import along_effects
 from ikl.latent.vae.identify.families import MANY_LATENTS, Design, Family, fit
 from ikl.latent.vae.identify.peel import peel
 from ikl.latent.vae.identify.posterior import Posterior
@@ -27,17 +28,9 @@ class Problem:
     seed: int  # of the draws that score a restart, which are the same for all
 
 
-def restart(problem: Problem, first: bool, rng: np.random.Generator) -> Arrays:
+def restart(problem: Problem, number: int, rng: np.random.Generator) -> Arrays:
     """A model's arrays, with its held-out losses and the places that the user gave its latents."""
-    seen, design = problem.train.seen, problem.train.design
-    share = 1 if first else SHARE
-    cells = np.flatnonzero(rng.random(seen.shape[1]) < np.maximum(share, 50 / design.sizes[design.codes]))
-    unmixing, families = peel(seen[:, cells], design.take(cells), rng, 0 if first else JITTER)
-    if len(seen) > MANY_LATENTS:  # small errors add up along so long a peel, and pass for edges
-        families = [Family(family.node, labels=family.labels) for family in families]
-        unmixing = refine(State.of(seen, design, unmixing, families), range(len(seen)), 8, 10.0).unmixing
-    # Near-copies of a latent would let curves fit the noise that is left in the draws.
-    state = State.of(seen, design, unmixing, families, pull=problem.train.left * seen.shape[1])
+    state, design = _start(problem.train, number, rng), problem.train.design
     places = _places(state, problem.given)
     given = {label: np.flatnonzero(np.isin(places, hit)).tolist() for label, hit in problem.given.items()}
     state, y = improve(state, problem.train, problem.rounds, given, rng)
@@ -49,6 +42,21 @@ def restart(problem: Problem, first: bool, rng: np.random.Generator) -> Arrays:
     model = Causal(state.unmixing, state.frame.bases, mechanisms, design.members.shape[1])
     facts = {"training": np.array([training]), "held_out": held_out, "places": places}
     return model.arrays() | facts | {"strengths": _strengths(replace(state, mechanisms=mechanisms))}
+
+
+def _start(train: Posterior, number: int, rng: np.random.Generator) -> State:
+    """A peel. Noise and many latents mislead it, so then every other start follows the labels' effects."""
+    seen, design, many = train.seen, train.design, len(train.seen) > MANY_LATENTS
+    share = SHARE if number else 1
+    cells = np.flatnonzero(rng.random(seen.shape[1]) < np.maximum(share, 50 / design.sizes[design.codes]))
+    part = seen[:, cells], design.take(cells)
+    plain = (many or train.left > 0) and number % 2 == 0
+    unmixing, families = along_effects(*part) if plain else peel(*part, rng, JITTER if number else 0)
+    if many:  # small errors add up along so long a peel, and would pass for edges
+        families = [Family(family.node, labels=family.labels) for family in families]
+    # Near-copies of a latent would let curves fit the noise that is left in the draws.
+    state = State.of(seen, design, unmixing, families, pull=train.left * seen.shape[1])
+    return refine(state, range(len(seen)), 8, 10.0) if many or plain else state
 
 
 def _places(state: State, given: Given) -> np.ndarray:

@@ -216,7 +216,7 @@ def _reaimed(state: State, node: int, parent: int, charge: float) -> State:
     """The best of some large steps from U to U + c·parent, which small steps would not reach."""
     touched = [family for family in state.families if node in {family.node, *family.parents}]
     bases = {term: basis for term, basis in state.frame.bases.items() if node not in term}
-    tried = [state]
+    best = state
     for step in -2, -1.2, -0.7, -0.3, 0.3, 0.7, 1.2, 2:
         u, unmixing = state.frame.u.copy(), state.unmixing.copy()
         scale = (u[node] + step * u[parent]).std()
@@ -226,8 +226,8 @@ def _reaimed(state: State, node: int, parent: int, charge: float) -> State:
         moved = replace(state, unmixing=unmixing, frame=frame).having(
             *(fit(frame, family) for family in touched)
         )
-        tried = [min(*tried, moved, key=partial(total, charge=charge))]
-    return tried[0]
+        best = min(best, moved, key=partial(total, charge=charge))
+    return best
 
 
 def _around(families: Sequence[Family], node: int, parent: int) -> list[int]:
