@@ -78,7 +78,7 @@ def compare(
     >>> ikl.compare(envs, {"back": [("Y", "X")], "forth": [("X", "Y")]}).table.index.tolist()
     ['forth', 'back']
     """
-    envs, given = _environments(envs, groups, covariates), _candidates(_named(candidates), reading)
+    envs, given = _environments(envs, groups, covariates), _candidates(named_candidates(candidates), reading)
     if reference is not None:
         reference = _aligned(envs, as_graph(reference, **reading))
         if not reference.is_dag:
@@ -187,7 +187,7 @@ def orient(
     from ikl.scoring import orientation
 
     envs = _environments(envs, groups, covariates)
-    aligned = Aligner(envs.variables)(as_graph(graph, **reading))
+    aligned = Aligner(envs.variables, envs.lookup)(as_graph(graph, **reading))
     found = orientation.orient(envs, graph_of(aligned.candidate), Settings(fit, estimator, seed))
     return replace(found, notes=aligned.notes + found.notes)
 
@@ -358,7 +358,8 @@ def _candidates(
     return given
 
 
-def _named(candidates: Any) -> Mapping[Name, Any]:
+def named_candidates(candidates: Any) -> Mapping[Name, Any]:
+    """Candidates by name: in a list, a file is named by its stem and anything else by its position."""
     if isinstance(candidates, Mapping):
         return candidates
     if not isinstance(candidates, list | tuple | Iterator):
@@ -373,7 +374,7 @@ def _named(candidates: Any) -> Mapping[Name, Any]:
 
 
 def _aligned(envs: core.Environments, graph: Graph) -> Graph:
-    return graph_of(Aligner(envs.variables)(graph).candidate)
+    return graph_of(Aligner(envs.variables, envs.lookup)(graph).candidate)
 
 
 def _for(targets: Any, graph: Any) -> Graph:

@@ -15,7 +15,7 @@ def _file(panel: str, text: str) -> Any:
 
 def score(
     data: common.Data,
-    graphs: Annotated[list[Path], typer.Argument(metavar="GRAPH...", help="Graph or model files to rank.")],
+    graphs: Annotated[list[Path], typer.Argument(metavar="GRAPH", help="Graph or model files to rank.")],
     env: common.Env = None,
     targets: common.Targets = None,
     interventions: common.Interventions = None,

@@ -74,7 +74,7 @@ def compare(
     assert held.latents is not None
     latents, known = held.latents.columns, Names(held.latents.columns, "the latents")
     own = _on(own, known, latents)
-    rivals = {name: _rival(graph, known, latents, drawing) for name, graph in api._named(graphs).items()}
+    rivals = {name: _rival(graph, known, latents, drawing) for name, graph in api.named_candidates(graphs).items()}
     targets = {
         label: list(known.match(hit, "Target").values()) for label, hit in read_targets(model.targets).items()
     }

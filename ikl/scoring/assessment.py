@@ -27,6 +27,8 @@ from ikl.scoring.uncertainty import Certainty, Uncertainty
 REFUTED, CHANCE = 0.01, 1.0
 # Among few nodes the copies vary so much that no gain would pass. One that dwarfs the IKL itself does.
 CLEAR = 2.0
+# Among many nodes, a gain under this share of the way down from the empty graph is next to nothing.
+MANY_NODES, SLIGHT = 8, 0.1
 FEW_ROWS = 20
 
 
@@ -64,10 +66,21 @@ class Assessment:
             if scorer.sampled
             else Certainty(self.values)
         )
-        self._chance = (self.errors.p_values < REFUTED) & (self._gains <= CHANCE * spread + ZERO)
-        self._chance &= self._gains <= CLEAR * self.values
+        self._chance = self._by_chance(spread)
         self._data_notes = (*scorer.envs.notes, *scorer.backend.notes, *_small_environments(scorer))
         self._method = scorer.method(self.reference is not None)
+
+    def _by_chance(self, spread: np.ndarray) -> np.ndarray:
+        """Which candidates owe their IKL only to their density."""
+        lucky = self._gains <= CHANCE * spread + ZERO
+        marked = lucky & (self.errors.p_values < REFUTED) & (self._gains <= CLEAR * self.values)
+        if self.reference is None or len(self.scorer.layout.variables) < MANY_NODES:
+            return marked
+        # A dense graph can become the reference, and then nothing refutes it. Its copies would do as well.
+        edges = self.entries.degrees.sum(1)
+        denser = edges > edges[~lucky].min(initial=edges.max())
+        with np.errstate(invalid="ignore"):
+            return marked | (lucky & denser & (self._gains <= SLIGHT * (self._empty - self.values)))
 
     def _value(self, families: list[Family]) -> float:
         return float(self.scorer.losses(families).sum() - self._entropy)
@@ -83,7 +96,7 @@ class Assessment:
         if not np.isfinite(value):
             notes += (self._impossible(at),)
         elif self._chance[at]:
-            notes += ("Refuted, and no better than chance for a graph of its density.",)
+            notes += ("No better than chance for a graph of its density.",)
         return Score(
             value=value,
             stderr=stderr,

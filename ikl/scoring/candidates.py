@@ -27,8 +27,8 @@ def graph_of(candidate: Candidate) -> Graph:
 class Aligner:
     """Spells candidates as the data do. Variables that a graph omits become isolated nodes."""
 
-    def __init__(self, variables: Sequence[Name]) -> None:
-        self._variables, self._set, self._names = variables, set(variables), Names(variables)
+    def __init__(self, variables: Sequence[Name], names: Names | None = None) -> None:
+        self._variables, self._set, self._names = variables, set(variables), names or Names(variables)
 
     def __call__(self, candidate: Candidate) -> Aligned:
         graph, notes = graph_of(candidate), []

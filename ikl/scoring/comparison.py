@@ -47,7 +47,7 @@ def compare(
     if truth is not None:
         from ikl.scoring.distances import distances
 
-        truth = graph_of(Aligner(envs.variables)(truth).candidate)
+        truth = graph_of(Aligner(envs.variables, envs.lookup)(truth).candidate)
         rows = [distances(truth, graph_of(aligned[name].candidate)) for name in table.index]
         table = pd.concat([table, pd.DataFrame(rows, table.index)], axis=1)
     table["note"] = [" ".join(by_name[name].notes) for name in table.index]
@@ -60,7 +60,7 @@ def _admit(
 ) -> tuple[dict[Name, Aligned], dict[Name, str]]:
     if not candidates:
         raise IKLError("There are no candidates to compare. Give at least one graph or model.")
-    align, aligned, refused = Aligner(envs.variables), {}, {}
+    align, aligned, refused = Aligner(envs.variables, envs.lookup), {}, {}
     for name, candidate in candidates.items():
         prefix = f"Candidate {str(name)!r}: " if len(candidates) > 1 else ""
         try:

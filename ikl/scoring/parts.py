@@ -57,7 +57,7 @@ class Parts:
         self.observed = kept(envs, "observed", lambda: {n: frozenset(envs.observed(n)) for n in self.names})
         # The environments that observe each set of variables.
         self.panels = kept(envs, "panels", lambda: grouped(self.names, self.observed.__getitem__))
-        self.exact = isinstance(envs[self.names[0]], Model)
+        self.exact = isinstance(envs.sources[self.names[0]], Model)
         if not self.exact and settings.estimator == "auto":
             self.settings = replace(settings, estimator=self._estimator())
 

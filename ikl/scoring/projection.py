@@ -25,7 +25,7 @@ from ikl.scoring.settings import Settings
 
 def kl(envs: Environments, model: Model, settings: Settings) -> Score:
     """KL(P ‖ Q), which is the IKL of one observational environment."""
-    work = partial(Assessment, aligned=[Aligner(envs.variables)(model)], scale=False)
+    work = partial(Assessment, aligned=[Aligner(envs.variables, envs.lookup)(model)], scale=False)
     return replace(with_scorer(envs, settings, [model], work).score(0), quantity="KL")
 
 
@@ -34,7 +34,7 @@ def _dag(envs: Environments, candidate: Candidate) -> Candidate:
         raise IKLError("This needs every variable in every environment, but some are not observed.")
     if not graph_of(candidate).is_dag:
         raise IKLError("This needs a DAG, but the graph has undirected edges. ikl.orient picks a member.")
-    return Aligner(envs.variables)(candidate).candidate
+    return Aligner(envs.variables, envs.lookup)(candidate).candidate
 
 
 def _fitted(scorer: Scorer, graph: Graph, weights: np.ndarray) -> Model:

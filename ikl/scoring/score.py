@@ -46,7 +46,7 @@ class Score(Result):
     reference: Graph | None = None  # the graph behind a lower bound
     empty: float = nan  # the empty graph's IKL
     gain: float = nan  # the mean IKL of relabelled copies, less this one's
-    chance: bool = False  # refuted, and no better than those copies
+    chance: bool = False  # whether it owes its IKL only to its density
     members: int = 1  # DAGs in the candidate's class
     worst: float = nan  # the IKL of the class's worst member
     notes: tuple[str, ...] = ()  # on this candidate
@@ -99,6 +99,8 @@ class Score(Result):
             )
         if isnan(self.p_value):
             return "it was not tested against 0"
+        if self.reference is not None and self.value <= 0:
+            return "the search found no better graph"
         p = p_text(self.p_value)
         said = "the data refute it" if self.p_value < LEVEL else "the data do not refute it"
         return f"{said} (p {'< ' + p[1:] if p[0] == '<' else '= ' + p})"

@@ -104,7 +104,12 @@ class Scorer:
         if self.sampled is None:
             how = f"exact, from {self.backend.name} models"
         else:
-            how = ", ".join(filter(None, [f"estimated by the {self.backend.name} estimator", self._why]))
+            by = (
+                self.backend.name
+                if self.backend.name == "Monte Carlo"
+                else f"the {self.backend.name} estimator"
+            )
+            how = ", ".join(filter(None, [f"estimated by {by}", self._why]))
         return f"{how}; {'a lower bound, against a reference graph' if lower_bound else 'a value'}"
 
 

@@ -104,7 +104,7 @@ def test_a_variable_that_happens_to_be_constant_stays_finite(fit, where):
 def test_a_constant_column_adds_nothing():
     envs = EXACT.sample(200)
     padded = ikl.score(changed(envs, lambda _, t: t.assign(k=3.5)), [*BACK, ("k", "a")], estimator="gaussian")
-    assert padded.value == pytest.approx(ikl.score(envs, BACK).value, abs=1e-3)
+    assert padded.value == pytest.approx(ikl.score(envs, BACK).value, abs=1e-9)
     assert "'k'" in " ".join(padded.data_notes)
 
 

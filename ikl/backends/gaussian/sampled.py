@@ -150,7 +150,8 @@ class SampledGaussian(GaussianStatistics, SampleBackend):
             lengths, d = (white**2).sum(0), len(white)
             biases.append((lengths.var() - (d * (d + 2) * (n - 1) / (n + 1) - d * d)) / (4 * n))
         # The mechanisms carry that bias too: once for each target, and once among a node's other environments.
-        return np.array(biases) * np.mean(np.maximum((~self.layout.targets).sum(1) - 1, 0)) / len(self.counts)
+        spared = np.maximum((~self.layout.targets[~self._idle]).sum(1) - 1, 0)
+        return np.array(biases) * spared.sum() / (max(len(spared), 1) * len(self.counts))
 
     def joint_entropies(self) -> np.ndarray | None:
         if self.joint is None:
