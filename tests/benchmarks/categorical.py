@@ -1,15 +1,11 @@
-"""Time `ikl.compare` on categorical samples beside pyAgrum's learner, and its growth with the input.
+"""Time `ikl.compare` on categorical samples beside pyAgrum's learner, and its growth with the input."""
 
-python -m tests.benchmarks.categorical DATA_FOLDER
-"""
-
-import sys
-import time
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
 import ikl
+from tests.benchmarks.timing import timed
 
 
 def world(truth, environments, rng):
@@ -87,36 +83,25 @@ def check(frame, graphs, theirs):
     assert np.abs(gap - np.median(gap)).max() < 0.02, np.abs(gap - np.median(gap)).max()
 
 
-def timed(function, *arguments, clock=time.perf_counter):
-    start = clock()
-    answer = function(*arguments)
-    return clock() - start, answer
-
-
-def rows(data, clock=time.perf_counter):
-    """The figures of the comparison table: the better of two runs for each side."""
+def rows(data):
+    """The better of two runs for each side."""
     for network, environments, size, candidates in [("alarm", 11, 10_000, 1000), ("hepar2", 6, 30_000, 500)]:
-        frame, targets, graphs = inputs = job(Path(data), network, environments, size, candidates)
-        runs = [[timed(side, *inputs, clock=clock) for _ in range(2)] for side in (ours, pyagrum)]
-        check(frame, graphs, runs[1][0][1])
-        ours_s, peer_s = (min(seconds for seconds, _ in side) for side in runs)
-        work = (
-            f"{candidates:,} candidates 8 edits away; {network}; {len(targets)} environments of {size:,} rows"
-        )
-        yield {"work": work, "peer": "pyAgrum's learner", "ours_s": ours_s, "peer_s": peer_s, "target": 3}
+        frame, targets, graphs = inputs = job(data, network, environments, size, candidates)
+        ours_s, (peer_s, theirs) = timed(ours, *inputs, repeats=2)[0], timed(pyagrum, *inputs, repeats=2)
+        check(frame, graphs, theirs)
+        yield {
+            "work": f"{candidates:,} candidates 8 edits away; {network}; {len(targets)} environments of {size:,} rows",
+            "peer": "pyAgrum's learner",
+            "ours_s": ours_s,
+            "peer_s": peer_s,
+            "target": 3,
+            "again": partial(ours, *inputs),
+        }
 
 
-def growth(data, clock=time.perf_counter):
+def growth(data):
     """How many times longer ten times the rows, the environments or the candidates take."""
-    base = {"environments": 11, "size": 10_000, "candidates": 300}
-    inputs = job(Path(data), **base)
-    seconds = min(timed(ours, *inputs, clock=clock)[0] for _ in range(2))
+    base = {"size": 10_000, "environments": 11, "candidates": 300}
+    seconds = timed(ours, *job(data, **base), repeats=2)[0]
     for name, amount in base.items():
-        yield name, timed(ours, *job(Path(data), **base | {name: 10 * amount}), clock=clock)[0] / seconds
-
-
-if __name__ == "__main__":
-    for row in rows(sys.argv[1], time.process_time):
-        print("{work}: {ours_s:.2f} s of CPU, {peer} {peer_s:.2f} s".format(**row))
-    for name, ratio in growth(sys.argv[1], time.process_time):
-        print(f"Ten times the {name}: {ratio:.1f} times as long")
+        yield name.replace("size", "rows"), timed(ours, *job(data, **base | {name: 10 * amount}))[0] / seconds

@@ -1,27 +1,21 @@
 """Exact categorical IKL and KL beside pyAgrum's LazyPropagation.
 
-    python -m tests.benchmarks.exact DATA [SEED]
-
-DATA holds networks/NAME.bif.gz. The peer is timed on its marginals alone: each distinct family once per
+The peer is timed on its marginals alone: each distinct family once per
 environment, from one junction tree where that holds the family, and by a query of its own otherwise. It runs with
 whichever setting is quickest on the first environment: one thread or several, and on small networks one tree for all.
 """
 
 import os
-import sys
-import time
-from collections.abc import Iterator
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 from scipy.special import xlogy
 
 import ikl
+from tests.benchmarks.timing import timed
 from tests.worlds import edited
 
 NETWORKS = ("alarm", "hepar2", "andes", "pigs", "munin")
-clock = time.perf_counter
 
 
 def experiments(truth, rng):
@@ -92,10 +86,10 @@ def peer(models, graphs, small):
     scopes = list({frozenset((v, *above)): None for graph in graphs for v, above in graph.parents.items()})
     first = next(iter(networks.values()))
     ways = product((False, True) if small else (False,), (1, min(os.cpu_count(), 8)))
-    way = min(ways, key=lambda way: best(lambda: peer_marginals(first, scopes, *way), 2)[0])
-    seconds, found = best(
+    way = min(ways, key=lambda way: timed(peer_marginals, first, scopes, *way, repeats=2)[0])
+    seconds, found = timed(
         lambda: {name: peer_marginals(network, scopes, *way) for name, network in networks.items()},
-        3 if small or len(models) == 1 else 1,
+        repeats=3 if small or len(models) == 1 else 1,
     )
 
     def joint(env, node, parents):
@@ -104,15 +98,6 @@ def peer(models, graphs, small):
 
     joint.networks = networks  # the tensors point into them
     return seconds, joint
-
-
-def best(work, repeats):
-    runs = []
-    for _ in range(repeats):
-        start = clock()
-        answer = work()
-        runs.append(clock() - start)
-    return min(runs), answer
 
 
 def entropy(joint):
@@ -134,42 +119,38 @@ def peer_ikl(joint, truth, targets, graphs):
 def compare_row(name, truth, rng):
     models, targets = experiments(truth, rng)
     graphs = {f"g{i}": edited(rng, truth.graph, 10) for i in range(10)}
-    ours, table = best(lambda: ikl.compare(ikl.Environments(models, targets), graphs).table, 3)
+
+    def work():
+        return ikl.compare(ikl.Environments(models, targets), graphs).table
+
+    ours, table = timed(work, repeats=3)
     theirs, joint = peer(models, [truth.graph, *graphs.values()], small=len(truth.graph.nodes) < 100)
     expected = peer_ikl(joint, truth.graph, targets, graphs.values())
     np.testing.assert_allclose(table.loc[list(graphs), "ikl"], expected, rtol=0, atol=1e-9)
-    return f"Exact IKL, 10 candidates, 21 environments: {name}", ours, theirs, 10
+    return f"Exact IKL, 10 candidates, 21 environments: {name}", ours, theirs, 10, work
 
 
 def kl_row(name, truth, rng):
     model = refitted(truth, edited(rng, truth.graph, 10))
-    ours, value = best(lambda: float(ikl.kl(truth, model)), 3)
+
+    def work():
+        return float(ikl.kl(truth, model))
+
+    ours, value = timed(work, repeats=3)
     theirs, joint = peer({"obs": truth}, [truth.graph, model.graph], small=False)
     cross = -sum(
         xlogy(joint("obs", v, t.parents), t.probabilities).sum() for v, t in model.mechanisms.items()
     )
     own = sum(entropy(joint("obs", *family)) for family in truth.graph.parents.items())
     np.testing.assert_allclose(value, cross - own, rtol=0, atol=1e-9)
-    return f"Exact KL between different graphs: {name}", ours, theirs, 2
+    return f"Exact KL between different graphs: {name}", ours, theirs, 2, work
 
 
-def rows(data: Path, seed: int = 0, networks=NETWORKS) -> Iterator[dict]:
-    for name in networks:
+def rows(data, seed=0):
+    for name in NETWORKS:
         truth = ikl.read_model(data / "networks" / f"{name}.bif.gz")
         for row in (compare_row, kl_row) if name in NETWORKS[2:] else (compare_row,):
-            work, ours, theirs, target = row(name, truth, np.random.default_rng(seed))
-            yield {
-                "work": work,
-                "peer": "pyAgrum LazyPropagation",
-                "ours_s": ours,
-                "peer_s": theirs,
-                "target": target,
-            }
-
-
-if __name__ == "__main__":
-    for row in rows(Path(sys.argv[1]), *map(int, sys.argv[2:3])):
-        ratio = row["peer_s"] / row["ours_s"]
-        print(
-            f"{row['work']:55}{row['ours_s']:8.3f} s{row['peer_s']:8.3f} s{ratio:7.1f}x (target {row['target']}x)"
-        )
+            found = row(name, truth, np.random.default_rng(seed))
+            yield dict(
+                zip(["work", "ours_s", "peer_s", "target", "again"], found), peer="pyAgrum's LazyPropagation"
+            )

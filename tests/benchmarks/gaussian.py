@@ -64,7 +64,3 @@ def row(seed, **size):
         "target": 500,
         "again": lambda: ours(frame, targets, graphs),
     }
-
-
-if __name__ == "__main__":
-    print(*rows(), sep="\n")

@@ -24,6 +24,7 @@ from ikl.latent.vae import stepping
 from ikl.latent.vae.objective import Training
 from ikl.latent.vae.paper import Options, Paper
 from ikl.latent.vae.training import Run, torch_generator
+from tests.benchmarks.timing import timed
 
 GENES, LATENTS, BATCH, HIDDEN = 5000, 105, 32, 128
 RATIO, SECONDS = 10, 120
@@ -83,14 +84,14 @@ class Plain(nn.Module):
 
 def seconds(work, device):
     """The best of three timings, after one run to warm up."""
-    timings = []
-    for _ in range(4):
-        start = time.perf_counter()
+
+    def finished():
         work()
         if device.type == "cuda":
             torch.cuda.synchronize()
-        timings.append(time.perf_counter() - start)
-    return min(timings[1:])
+
+    finished()
+    return timed(finished, repeats=3)[0]
 
 
 def step_row(device):

@@ -1,8 +1,7 @@
-"""CPU time of `verify` and `orient`, and coverage under partial observation. Name the studies to run."""
+"""The time of `verify` and `orient`, and coverage under partial observation. Name the studies to run."""
 
 import random
 import sys
-import time
 from itertools import combinations
 
 import networkx as nx
@@ -14,16 +13,8 @@ from ikl.graphs.classes import count_members, cpdag
 from ikl.graphs.design import suggest
 from ikl.graphs.verification import verify
 from tests import worlds
+from tests.benchmarks.timing import timed
 from tests.graphs.panels import binary_model, panels
-
-
-def seconds(call, repeats=1):
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        result = call()
-        times.append(time.process_time() - start)
-    return min(times), result
 
 
 def sparse(n, rng):
@@ -66,11 +57,11 @@ def time_verify(shape):
         rng = random.Random(n)
         graph = shape(n, rng)
         sets = [[], *([rng.randrange(n)] for _ in range(999))]
-        times[n], found = seconds(lambda graph=graph, sets=sets: verify(graph, sets), 5)
+        times[n], found = timed(lambda graph=graph, sets=sets: verify(graph, sets), repeats=5)
         print(f"{shape.__name__}, {n} nodes, 1000 environments: verify {times[n]:.4f} s")
         if n == 1000:
             free = set(graph.edges) - set(cpdag(graph).edges)
-            slow, passing = seconds(lambda args=(graph, free, sets): path_searches(*args))
+            slow, passing = timed(lambda args=(graph, free, sets): path_searches(*args))
             assert passing == {(row[0], row[1]) for row in found.edges.to_numpy() if row[3] == "passes"}
             print(f"  networkx {slow:.2f} s: {slow / times[n]:.0f} times as long")
     print(f"  10,000 nodes cost {times[10_000] / times[1000]:.1f} times as much")
@@ -91,7 +82,7 @@ def time_classes():
             "suggest for the CPDAG, 5 targets": lambda graph=graph: suggest(cpdag(graph), [[]], 5),
             "count": lambda graph=graph: count_members(graph),
         }
-        print(f"{name}: " + ", ".join(f"{what} {seconds(call)[0]:.2f} s" for what, call in calls.items()))
+        print(f"{name}: " + ", ".join(f"{what} {timed(call)[0]:.2f} s" for what, call in calls.items()))
 
 
 def large_class(n, shape=sparse):
@@ -106,7 +97,7 @@ def large_class(n, shape=sparse):
 def time_orient(shape):
     graph, exact = large_class(500, shape)
     for name, envs in [("exact", exact), ("1000 rows each", exact.sample(1000))]:
-        took, found = seconds(lambda envs=envs: ikl.orient(envs, cpdag(graph)))
+        took, found = timed(lambda envs=envs: ikl.orient(envs, cpdag(graph)))
         wrong = found.edges[[edge not in graph.edges for edge in zip(found.edges.cause, found.edges.effect)]]
         print(f"orient, {shape.__name__}, 500 nodes, {len(envs)} environments, {name}: {took:.2f} s")
         print(f"  {found.summary()} Wrong: {len(wrong)}, of which decided: {sum(wrong.status == 'decided')}.")
