@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ikl.backends.choose import kept
@@ -18,6 +17,8 @@ from ikl.graphs import classes, design, paths, verification
 from ikl.io.environments import Environments
 from ikl.io.graphs import as_graph
 from ikl.io.models import as_model
+from ikl.io.sheets import stem
+from ikl.io.targets import read_targets
 from ikl.scoring import comparison, projection
 from ikl.scoring.candidates import Aligner, Candidate, graph_of
 from ikl.scoring.leaderboard import Leaderboard
@@ -211,20 +212,20 @@ def flipped_terms(truth: Any, candidate: Any, targets: Any) -> Any:
     >>> ikl.flipped_terms([("X", "Y")], [("Y", "X")], {"obs": [], "e": ["X"]})
     [('e', 'Y')]
     """
-    return paths.flipped_terms(_for(targets, truth), _for(targets, candidate), targets)
+    return paths.flipped_terms(_design(truth, targets)[0], *_design(candidate, targets))
 
 
 def verify(graph: Any, targets: Any, known: Iterable[tuple[Name, Name]] = ()) -> verification.Verification:
     """Whether an IKL of 0 under these experiments would prove the graph: by Theorem 19, and exactly.
 
-    `targets` is a list of target sets, a mapping of names to them, or environments. `known` lists edges
+    `targets` is a list of target sets, a mapping of names to them, a targets file or environments. `known` lists edges
     whose direction is prior knowledge.
 
     >>> import ikl
     >>> ikl.verify([("X", "Y")], [[]]).identifiable, ikl.verify([("X", "Y")], [[], ["X"]]).identifiable
     (False, True)
     """
-    return verification.verify(_for(targets, graph), targets, known)
+    return verification.verify(*_design(graph, targets), known)
 
 
 def suggest(
@@ -243,7 +244,7 @@ def suggest(
     >>> ikl.suggest([("A", "B"), ("A", "C")], [[]]) == [["A"]]
     True
     """
-    return design.suggest(_for(targets, graph), targets, max_targets, exclude, known)
+    return design.suggest(*_design(graph, targets), max_targets, exclude, known)
 
 
 def marginal(model: Any, nodes: Iterable[Name]) -> Model:
@@ -266,7 +267,7 @@ def cpdag(graph: Any, targets: Any = ()) -> Graph:
     >>> len(ikl.cpdag([("X", "Y")]).undirected), len(ikl.cpdag([("X", "Y")], [[], ["X"]]).undirected)
     (1, 0)
     """
-    return classes.cpdag(_for(targets, graph), targets)
+    return classes.cpdag(*_design(graph, targets))
 
 
 def members(graph: Any, targets: Any = ()) -> Iterator[Graph]:
@@ -279,7 +280,7 @@ def members(graph: Any, targets: Any = ()) -> Iterator[Graph]:
     >>> sorted(member.edges for member in ikl.members([("X", "Y")]))
     [(('X', 'Y'),), (('Y', 'X'),)]
     """
-    return classes.members(_for(targets, graph), targets)
+    return classes.members(*_design(graph, targets))
 
 
 def count_members(graph: Any, targets: Any = ()) -> int:
@@ -289,7 +290,7 @@ def count_members(graph: Any, targets: Any = ()) -> int:
     >>> ikl.count_members([("A", "B"), ("B", "C")])
     3
     """
-    return classes.count_members(_for(targets, graph), targets)
+    return classes.count_members(*_design(graph, targets))
 
 
 def _environments(envs: Any, groups: Name | None = None, covariates: Any = None) -> core.Environments:
@@ -367,8 +368,7 @@ def named_candidates(candidates: Any) -> Mapping[Name, Any]:
             "The candidates must be a mapping such as {'pc': graph}, or a list. For one, use ikl.score."
         )
     given = list(candidates)
-    files = [Path(c) if isinstance(c, str | PathLike) else None for c in given]
-    names = [at if f is None else Path(f.name.removesuffix(".gz")).stem for at, f in enumerate(files)]
+    names = [stem(c) if isinstance(c, str | PathLike) else at for at, c in enumerate(given)]
     twice = {name for name in names if names.count(name) > 1} if len(set(names)) < len(names) else set()
     return {str(c) if name in twice else name: c for name, c in zip(names, given)}
 
@@ -377,7 +377,9 @@ def _aligned(envs: core.Environments, graph: Graph) -> Graph:
     return graph_of(Aligner(envs.variables, envs.lookup)(graph).candidate)
 
 
-def _for(targets: Any, graph: Any) -> Graph:
-    """A graph, on the environments' variables if the targets come from environments."""
+def _design(graph: Any, targets: Any) -> tuple[Graph, Any]:
+    """A graph and target sets. If those come from environments, the graph is on their variables."""
     graph = as_graph(graph)
-    return _aligned(targets, graph) if isinstance(targets, core.Environments) else graph
+    if isinstance(targets, core.Environments):
+        return _aligned(targets, graph), targets
+    return graph, read_targets(targets) if isinstance(targets, str | PathLike) else targets

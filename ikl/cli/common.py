@@ -13,48 +13,44 @@ if TYPE_CHECKING:
     from ikl.core.environments import Environments
 
 
-def _option(panel: str | None, text: str, metavar: str | None = None, *flags: str) -> Any:
+def option(panel: str | None, text: str, metavar: str | None = None, *flags: str) -> Any:
     return typer.Option(*flags, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
 Data = Annotated[Path, typer.Argument(metavar="DATA", help="A table, an .h5ad file, or a folder of tables.")]
-Env = Annotated[list[str] | None, _option("Data", "The column that names each row's environment.", "COLUMN")]
-Targets = Annotated[Path | None, _option("Data", "A table with columns environment,target, or JSON.", "FILE")]
-Interventions = Annotated[Path | None, _option("Data", "What was done to DATA, if that is a model.", "FILE")]
-Columns = Annotated[list[str] | None, _option("Data", "Score only these columns.", "A,B")]
-Rename = Annotated[list[str] | None, _option("Data", "New names for columns, or a file of them.", "OLD=NEW")]
+Env = Annotated[list[str] | None, option("Data", "The column that names each row's environment.", "COLUMN")]
+Targets = Annotated[Path | None, option("Data", "A table with columns environment,target, or JSON.", "FILE")]
+Interventions = Annotated[Path | None, option("Data", "What was done to DATA, if that is a model.", "FILE")]
+Columns = Annotated[list[str] | None, option("Data", "Score only these columns.", "A,B")]
+Rename = Annotated[list[str] | None, option("Data", "New names for columns, or a file of them.", "OLD=NEW")]
 Categorical = Annotated[
-    list[str] | None, _option("Data", "Columns that are categories; or all, or none.", "A,B")
+    list[str] | None, option("Data", "Columns that are categories; or all, or none.", "A,B")
 ]
-Covariates = Annotated[list[str] | None, _option("Data", "Columns that every mechanism is given.", "A,B")]
-Groups = Annotated[
-    str | None, _option("Data", "A batch or replicate column, which errors respect.", "COLUMN")
-]
-GeneNames = Annotated[str | None, _option("Data", "The AnnData var column that labels refer to.", "COLUMN")]
-Layer = Annotated[str | None, _option("Data", "The AnnData layer to read in place of X.", "NAME")]
-Control = Annotated[
-    list[str] | None, _option("Data", "The control's label, if labels name targets.", "LABEL")
-]
-Transform = Annotated[str | None, _option("Data", "log or log1p.", "NAME")]
-Missing = Annotated[str, _option("Data", "error (the default), or drop rows with missing values.", "RULE")]
-Stream = Annotated[bool | None, _option("Data", "Read in bounded memory. Large files always are.")]
+Covariates = Annotated[list[str] | None, option("Data", "Columns that every mechanism is given.", "A,B")]
+Groups = Annotated[str | None, option("Data", "A batch or replicate column, which errors respect.", "COLUMN")]
+GeneNames = Annotated[str | None, option("Data", "The AnnData var column that labels refer to.", "COLUMN")]
+Layer = Annotated[str | None, option("Data", "The AnnData layer to read in place of X.", "NAME")]
+Control = Annotated[list[str] | None, option("Data", "The control's label, if labels name targets.", "LABEL")]
+Transform = Annotated[str | None, option("Data", "log or log1p.", "NAME")]
+Missing = Annotated[str, option("Data", "error (the default), or drop rows with missing values.", "RULE")]
+Stream = Annotated[bool | None, option("Data", "Read in bounded memory. Large files always are.")]
 
-Rows = Annotated[str | None, _option("Graphs", "What a matrix's row is: cause, effect or endpoints.", "ROLE")]
+Rows = Annotated[str | None, option("Graphs", "What a matrix's row is: cause, effect or endpoints.", "ROLE")]
 NodeNames = Annotated[
-    Path | None, _option("Graphs", "The node names of an unnamed matrix.", "FILE", "--names")
+    Path | None, option("Graphs", "The node names of an unnamed matrix.", "FILE", "--names")
 ]
-Threshold = Annotated[float | None, _option("Graphs", "Drop edges with a smaller absolute weight.", "SIZE")]
+Threshold = Annotated[float | None, option("Graphs", "Drop edges with a smaller absolute weight.", "SIZE")]
 BothWays = Annotated[
-    str | None, _option("Graphs", "A pair listed both ways is undirected or a cycle.", "KIND")
+    str | None, option("Graphs", "A pair listed both ways is undirected or a cycle.", "KIND")
 ]
 
 Estimator = Annotated[
-    str, _option("Method", "auto (the default), gaussian, categorical or nonlinear.", "NAME")
+    str, option("Method", "auto (the default), gaussian, categorical or nonlinear.", "NAME")
 ]
-Fit = Annotated[str, _option("Method", "pooled (the default) or observational.", "NAME")]
-Seed = Annotated[int, _option("Method", "Seeds the baselines and any folds or samples.", "N")]
-Scheduler = Annotated[str | None, _option("Method", "A Dask scheduler to spread the work over.", "ADDRESS")]
-Json = Annotated[bool, _option("Output", "Print only JSON.", None, "--json")]
+Fit = Annotated[str, option("Method", "pooled (the default) or observational.", "NAME")]
+Seed = Annotated[int, option("Method", "Seeds the baselines and any folds or samples.", "N")]
+Scheduler = Annotated[str | None, option("Method", "A Dask scheduler to spread the work over.", "ADDRESS")]
+Json = Annotated[bool, option("Output", "Print only JSON.", None, "--json")]
 
 
 def split(values: list[str] | None) -> list[str] | None:

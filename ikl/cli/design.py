@@ -20,11 +20,10 @@ Known = Annotated[
 def _inputs(options: dict[str, Any]) -> tuple[Any, Any, Any]:
     """The graph, the target sets and the known edges. With no targets file, one environment is observational."""
     import ikl
-    from ikl.io.targets import read_targets
 
     graph = ikl.as_graph(options["graph"], **common.reading(options))
     known = ikl.as_graph(options["known"], **common.reading(options)).edges if options["known"] else ()
-    return graph, [[]] if options["targets"] is None else read_targets(options["targets"]), known
+    return graph, options["targets"] or [[]], known
 
 
 def _show(result: Any, as_json: bool) -> None:

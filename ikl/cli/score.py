@@ -10,7 +10,7 @@ from ikl.core.errors import IKLError
 
 
 def _file(panel: str, text: str) -> Any:
-    return typer.Option(help=text, metavar="FILE", rich_help_panel=panel, show_default=False)
+    return common.option(panel, text, "FILE")
 
 
 def score(
@@ -69,7 +69,11 @@ def score(
         else:
             name, (table, notes) = next(iter(board)), board.sections()
             where = [(f"{title} of {name}", body) for title, body in board.first.where()]
-            faults = board.first.findings.sections() if findings else []
+            faults = (
+                [("Findings", [board.first.findings.summary()]), *board.first.findings.sections()]
+                if findings
+                else []
+            )
             shown = as_text(board.summary(), [table, *where, *faults, notes], rows=None)
         for path in filter(None, [report, output]):
             board.save(path)

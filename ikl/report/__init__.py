@@ -7,7 +7,7 @@ _HOMES = {
     "export": "save record check_destination",
     "html": "to_html",
     "plots.cells": "plot_cells plot_training",
-    "plots.graphs": "plot_graph plot_latent_graph plot_verification",
+    "plots.graphs": "plot_graph plot_shares plot_latent_graph plot_verification",
     "plots.scores": "plot_leaderboard plot_terms",
 }
 _HOME = {name: home for home, names in _HOMES.items() for name in names.split()}

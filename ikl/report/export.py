@@ -31,6 +31,10 @@ _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "*": "{*}",
     "±": r"$\pm$",
 }
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi "
+_GREEK += "rho sigma tau upsilon phi chi psi omega"
+_LATEX |= {c: f"$\\{name}$" for c, name in zip("αβγδεζηθικλμνξπρστυφχψω", _GREEK.split())}
+_LATEX |= {c: _LATEX[c.lower()][:2] + _LATEX[c.lower()][2:].capitalize() for c in "ΓΔΘΛΞΠΣΦΨΩ"}
 
 
 def record(result: Exported) -> dict[str, Any]:

@@ -57,15 +57,17 @@ class Assessment:
         self.values = losses - self._entropy
         self.values[np.abs(self.values) < scorer.backend.rounding] = 0
         self.reference = None if baseline.families is None else scorer.layout.graph(baseline.families)
-        self._empty, (self._gains, spread) = nan, np.full((2, len(entries)), nan)
+        self._empty, (self._gains, spread, pooled) = nan, np.full((3, len(entries)), nan)
         if scale:
             self._gains, spread = gains(scorer, entries)
+            pooled = scorer.losses(entries.families, "pooled")[entries.members].sum(1) - self._entropy
             self._empty = self._value([(node, ()) for node in range(len(scorer.layout.variables))])
         self.errors = (
             Uncertainty(scorer.sampled, entries, baseline, self.values)
             if scorer.sampled
             else Certainty(self.values)
         )
+        self._copies = pooled + self._gains
         self._chance = self._by_chance(spread)
         self._data_notes = (*scorer.envs.notes, *scorer.backend.notes, *_small_environments(scorer))
         self._method = scorer.method(self.reference is not None)
@@ -111,6 +113,7 @@ class Assessment:
             reference=self.reference,
             empty=self._empty,
             gain=float(self._gains[at]),
+            copies=float(self._copies[at]),
             chance=bool(self._chance[at]),
             members=members,
             worst=worst,

@@ -45,7 +45,8 @@ class Score(Result):
     estimator: str = "exact"
     reference: Graph | None = None  # the graph behind a lower bound
     empty: float = nan  # the empty graph's IKL
-    gain: float = nan  # the mean IKL of relabelled copies, less this one's
+    gain: float = nan  # the mean pooled IKL of relabelled copies, less this graph's
+    copies: float = nan  # that mean
     chance: bool = False  # whether it owes its IKL only to its density
     members: int = 1  # DAGs in the candidate's class
     worst: float = nan  # the IKL of the class's worst member
@@ -136,7 +137,7 @@ class Score(Result):
 
     def plot_graph(self, ax: Any = None) -> Any:
         """Draw the graph in layers, coloured by each node's share of the IKL."""
-        return report_layer().plot_graph(self.graph, self.worst_nodes()["share"], ax, noise=5 * self.stderr)
+        return report_layer().plot_shares(self, ax=ax)
 
     def save(self, path: Any) -> None:
         """Write the terms as .csv, .md or .tex, or the whole score as versioned .json."""

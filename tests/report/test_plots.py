@@ -78,6 +78,15 @@ def test_plots_use_the_given_axes_and_keep_names_as_text():
     assert set(ODD[:4]) <= shown
 
 
+def test_plots_fit_a_grid_of_small_axes():
+    figure, grid = plt.subplots(2, 2, figsize=(7, 5.5), layout="constrained")
+    plots = drawings(large())
+    for ax, draw in zip(grid.flat, [plots[at] for at in (0, 1, 2, 4)]):
+        draw(ax=ax)
+    figure.draw_without_rendering()
+    assert all(min(ax.bbox.size) > 0.9 * figure.dpi for ax in grid.flat)
+
+
 def test_edges_run_left_to_right_and_never_through_a_node():
     from ikl.report.plots.layers import lay_out
 

@@ -54,6 +54,8 @@ def test_gain_is_the_mean_over_all_relabellings():
     copies = [graph.renamed(dict(zip(graph.nodes, order))) for order in itertools.permutations(graph.nodes)]
     score = ikl.score(envs, graph)
     assert score.gain == pytest.approx(ikl.compare(envs, copies).table["ikl"].mean() - score.value)
+    fitted = ikl.markov_projection(truth, graph)
+    assert ikl.score(envs, fitted).copies == pytest.approx(score.value + score.gain)
     assert score.empty == pytest.approx(ikl.score(envs, ikl.Graph(nodes=graph.nodes)).value)
 
 
@@ -164,6 +166,11 @@ def test_a_graph_that_stands_for_no_dag_gets_a_row():
 def test_bad_input_names_its_cause(call, cause):
     with pytest.raises(ikl.IKLError, match=cause):
         call()
+
+
+def test_verify_takes_a_targets_file(tmp_path):
+    (tmp_path / "targets.csv").write_text("environment,target\nctrl,\nko,Raf\n")
+    assert ikl.verify(CHAIN.graph, tmp_path / "targets.csv").identifiable
 
 
 def test_results_are_frozen():

@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgb
@@ -17,25 +16,13 @@ from matplotlib.path import Path
 from ikl.core.errors import IKLError
 from ikl.core.graph import Edge, Graph
 from ikl.core.names import Name
+from ikl.core.text import rounded
 from ikl.graphs.design import suggest
 from ikl.graphs.verification import Verification
+from ikl.report.plots import style as shared
 from ikl.report.plots.layers import Layers, lay_out
-from ikl.report.plots.style import (
-    BLUE,
-    FONT,
-    GREY,
-    INK,
-    LITERAL,
-    ORANGE,
-    RAMP,
-    RED,
-    axes,
-    colour_bar,
-    label,
-    legend,
-    room,
-    widest,
-)
+from ikl.report.plots.style import BLUE, FONT, GREY, INK, LITERAL, ORANGE, RAMP, RED, label, room, widest
+from ikl.scoring.score import Score
 
 MAX_NODES, MAX_EDGES = 500, 2000
 HEAD = 0.075  # an arrowhead's length in inches
@@ -66,10 +53,12 @@ def _draw(
     sizes = {n: (max(widest([t]), 0.14) + 0.16, 0.1 + 0.135 * (t.count("\n") + 1)) for n, t in texts.items()}
     layers = lay_out(graph, sizes)
     width, height = max(layers.width, least[0]), max(layers.height, least[1])
-    given, ax = ax is not None, axes(ax, width + margins[0] + 0.1, height + margins[1] + 0.1)
-    scale = min(1, *np.divide(room(ax), (layers.width, layers.height))) if given else 1
+    given, ax = ax is not None, shared.axes(ax, width + margins[0] + 0.1, height + margins[1] + 0.1)
+    scale = 1.0
     if given:
-        width, height = np.divide(room(ax), scale)
+        left = np.maximum(np.subtract(room(ax), margins), np.divide(room(ax), 2))
+        scale = min(1, *left / (layers.width, layers.height))
+        width, height = left / scale
     ax.set_xlim((layers.width - width) / 2, (layers.width + width) / 2)
     ax.set_ylim((layers.height + height) / 2, (layers.height - height) / 2)
     ax.set_axis_off()
@@ -140,17 +129,24 @@ def _edge(
         ax.add_artist(Polygon(corners, fc=style["color"], lw=0, zorder=2, in_layout=False))
 
 
-def plot_graph(
-    graph: Graph, shares: pd.Series | None = None, ax: Axes | None = None, noise: float = 0
-) -> Axes:
-    """The graph in layers, with the nodes coloured by `shares` if given, on a scale of at least `noise`."""
-    if shares is None:
-        return _draw(graph, ax)
-    top = max(shares[np.isfinite(shares)].to_numpy().max(initial=0), np.nan_to_num(noise), 1e-3)
+def plot_graph(graph: Graph, ax: Axes | None = None) -> Axes:
+    """The graph in layers."""
+    return _draw(graph, ax)
+
+
+def plot_shares(score: Score, ax: Axes | None = None) -> Axes:
+    """A scored graph, with each node coloured by its terms' share of the IKL."""
+    shares, residual = score.worst_nodes()["share"], score.residual.mean()
+    # Scaled to no less than the noise, so that a graph that fits does not look alarming.
+    noise = max(5 * np.nan_to_num(score.stderr), 1e-3)
+    top = max(shares[np.isfinite(shares)].to_numpy().max(initial=0), noise)
     colours = ScalarMappable(Normalize(0, top), RAMP)
     boxes = {node: {"fc": colours.to_rgba(np.minimum(share, top))} for node, share in shares.items()}
-    ax = _draw(graph, ax, boxes=boxes, margins=(0.9, 0.1), least=(2, 1.7))
-    colour_bar(ax, colours, "share of the IKL (nats)")
+    ax = _draw(score.graph, ax, boxes=boxes, margins=(0.9, 0.4), least=(2.6, 1.7))
+    if residual > noise / 2:
+        text = f"A further {rounded(residual, score.stderr)} nats lie in left-out dependences."
+        ax.set_title(shared.caption(ax, text), loc="left", fontsize=FONT)
+    shared.colour_bar(ax, colours, "share of the IKL (nats)")
     return ax
 
 
@@ -181,7 +177,7 @@ def plot_verification(result: Verification, ax: Axes | None = None) -> Axes:
     ]
     handles += [Patch(label=text, **style) for text, (sets, style) in nodes.items() if any(sets)]
     if handles:
-        legend(ax, handles, 2)
+        shared.legend(ax, handles, 2)
     return ax
 
 
@@ -209,5 +205,5 @@ def plot_latent_graph(
     }
     targeted: Style = {"fc": "#CFE6F5", "ec": BLUE}
     ax = _draw(graph, ax, texts, dict.fromkeys(labels, targeted), margins=(0, 0.3), least=(3, 0.8))
-    legend(ax, [Patch(label="targeted by a label", **targeted)])
+    shared.legend(ax, [Patch(label="targeted by a label", **targeted)])
     return ax

@@ -7,21 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from ikl.report.plots.style import (
-    BLUE,
-    FONT,
-    GREY,
-    INK,
-    LITERAL,
-    ORANGE,
-    RAMP,
-    RED,
-    axes,
-    colour_bar,
-    label,
-    legend,
-    widest,
-)
+from ikl.report.plots import style
+from ikl.report.plots.style import BLUE, FONT, GREY, INK, LITERAL, ORANGE, RAMP, RED, label, widest
 from ikl.scoring.leaderboard import Leaderboard
 from ikl.scoring.score import Score
 
@@ -30,9 +17,9 @@ CANDIDATES, NODES, ENVIRONMENTS = 40, 50, 40  # the most that stay legible
 
 def plot_leaderboard(board: Leaderboard, ax: Axes | None = None) -> Axes:
     """Each candidate's IKL with its 95% interval, beside its relabelled copies and the empty graph."""
-    table = board.table.head(CANDIDATES)
+    table = board.table.head(style.fitting(ax, CANDIDATES, 1))
     names, rows = [label(name) for name in table.index], np.arange(len(table))
-    ax = axes(ax, 5.4 + widest(names), 1.3 + 0.24 * len(table))
+    ax = style.axes(ax, 5.4 + widest(names), 1.3 + 0.24 * len(table))
     finite, leading = np.isfinite(table["ikl"].to_numpy(float)), table["tied"].to_numpy(bool)
     chance, handles = table["chance"].to_numpy(bool), []
     sampled = ", 95% interval" * (board.first.estimator != "exact")
@@ -47,10 +34,10 @@ def plot_leaderboard(board: Leaderboard, ax: Axes | None = None) -> Axes:
                 part["ikl"], rows[chosen & finite], xerr=reach, fmt=marker, color=colour, ms=5, lw=1.2
             )
             handles.append(Line2D([], [], color=colour, marker=marker, ms=5, ls="", label=text))
-    if (copies := (table["ikl"] + table["gain"])[finite]).notna().any():
+    if np.isfinite(copies := [board[name].copies for name in table.index[finite]]).any():
         ax.hlines(rows[finite], table["ikl"][finite], copies, color=GREY, lw=0.6, ls=":", zorder=0)
-        style = {"color": GREY, "mfc": "white", "ms": 4.5, "zorder": 1}
-        handles += ax.plot(copies, rows[finite], "D", label="its relabelled copies", **style)  # type: ignore[arg-type]
+        look = {"color": GREY, "mfc": "white", "ms": 4.5, "zorder": 1}
+        handles += ax.plot(copies, rows[finite], "D", label="its relabelled copies", **look)  # type: ignore[arg-type]
     if np.isfinite(board.first.empty):
         handles.append(
             ax.axvline(board.first.empty, color=ORANGE, ls="--", lw=1.2, label="empty graph", zorder=0)
@@ -64,8 +51,8 @@ def plot_leaderboard(board: Leaderboard, ax: Axes | None = None) -> Axes:
     bound = ", lower bound" * ("lower bound" in board.method)
     bound += _compress(ax, table["high"][finite].max(), board.first.empty)
     part_shown = f"; first {len(table)} of {len(board):,}" * (len(table) < len(board))
-    ax.set_xlabel(f"IKL (nats{bound}{sampled}){part_shown}", fontsize=FONT + 1)
-    legend(ax, handles)
+    ax.set_xlabel(style.caption(ax, f"IKL (nats{bound}{sampled}){part_shown}"), fontsize=FONT + 1)
+    style.legend(ax, handles)
     return ax
 
 
@@ -73,7 +60,7 @@ def _compress(ax: Axes, reach: float, far: float) -> str:
     """Squeeze the axis beyond the candidates if a far baseline would crowd them into a corner."""
     if not 0 < 5 * reach < far < np.inf:
         return ""
-    ticks = MaxNLocator(5).tick_values(0, reach)
+    ticks = MaxNLocator(5 if style.room(ax)[0] > 4 else 2).tick_values(0, reach)
     ax.set_xscale("symlog", linthresh=ticks[-1], linscale=3 * np.log10(far / ticks[-1]))
     ax.set_xticks(ticks := [*ticks, float(f"{far:.2g}")], [f"{tick:g}" for tick in ticks])
     ax.minorticks_off()
@@ -92,14 +79,15 @@ def _largest(totals: pd.Series, limit: int) -> np.ndarray:
 def plot_terms(score: Score, ax: Axes | None = None) -> Axes:
     """The terms by environment and node, with targets marked, and each environment's residual."""
     terms, residual = score.terms, score.residual
-    rows, columns = _largest(terms.sum(axis=1) + residual, ENVIRONMENTS), _largest(terms.sum(), NODES)
+    rows = _largest(terms.sum(axis=1) + residual, style.fitting(ax, ENVIRONMENTS, 1))
+    columns = _largest(terms.sum(), style.fitting(ax, NODES, 0))
     cells = np.column_stack([terms.to_numpy(float)[np.ix_(rows, columns)], residual.to_numpy(float)[rows]])
     down, across = (
         [label(n) for n in terms.index[rows]],
         [*(label(n) for n in terms.columns[columns]), "(residual)"],
     )
     side = float(np.clip(5 / max(cells.shape), 0.18, 0.45))
-    ax = axes(
+    ax = style.axes(
         ax, 1.4 + widest(down) + max(side * len(across), 2), 0.9 + widest(across) + max(side * len(down), 1.2)
     )
     # Scaled to no less than the noise, so that a graph that fits does not look alarming.
@@ -132,6 +120,6 @@ def plot_terms(score: Score, ax: Axes | None = None) -> Axes:
         title = name if shown == total else f"the {shown} worst of {total:,} {name}s"
         axis.set_label_text(title, fontsize=FONT + 1)
     if handles:
-        legend(ax, handles)
-    colour_bar(ax, mesh, "term (nats)")
+        style.legend(ax, handles)
+    style.colour_bar(ax, mesh, "term (nats)")
     return ax

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
+from textwrap import fill
 from typing import Any
 
 from matplotlib.artist import Artist
@@ -52,10 +53,31 @@ def room(ax: Axes) -> tuple[float, float]:
     return ax.bbox.width / dpi, ax.bbox.height / dpi
 
 
+def fitting(ax: Axes | None, most: int, side: int) -> int:
+    """How many lines of text fit along one side (0 across, 1 down) of given axes, up to `most`."""
+    return most if ax is None else min(most, max(int(0.7 * room(ax)[side] / 0.15), 3))
+
+
+def caption(ax: Axes, text: str) -> str:
+    """Text wrapped to the axes' width."""
+    return fill(text, max(int(0.85 * room(ax)[0] / 0.068), 16))
+
+
 def legend(ax: Axes, handles: Sequence[Artist], columns: int = 3) -> None:
-    """A legend above the axes, where it covers nothing."""
+    """A legend above the axes, where it covers nothing. It is never wider than they are, or it would shrink them."""
+    each, width = widest(str(handle.get_label()) for handle in handles) + 0.45, room(ax)[0]
+    columns = max(min(columns, len(handles), int(0.85 * width / each)), 1)
     box = ax.legend(
-        handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, fontsize=FONT, frameon=False
+        handles=handles,
+        loc="lower left",
+        bbox_to_anchor=(0, 1, min(columns * each / width / 0.85, 1), 0),
+        mode="expand",
+        ncols=columns,
+        fontsize=FONT,
+        frameon=False,
+        labelspacing=0.25,
+        handlelength=1.6,
+        borderaxespad=0.1,
     )
     for text in box.get_texts():
         text.update(LITERAL)
