@@ -101,7 +101,8 @@ class Leaderboard(Result):
             if tied := list(self.ranking.index[1:][self.ranking["tied"].iloc[1:]]):
                 text += f" The data cannot tell it from {listing(tied, 4)}."
         if isfinite(first.empty):
-            text += f" The empty graph scores {rounded(first.empty, max(first.stderr, abs(first.empty) / 50) if first.stderr else 0)}."
+            error = max(first.stderr, abs(first.empty) / 50) if first.stderr else 0
+            text += f" The empty graph scores {rounded(first.empty, error)}."
         return text
 
     def display_table(self) -> pd.DataFrame:
