@@ -42,12 +42,14 @@ def train(
     ] = None,
     latents: Annotated[int | None, _option("Method", "How many; by default one per label.", "N")] = None,
     recipe: Annotated[str, _option("Method", "identify (the default) or paper.", "NAME")] = "identify",
-    epochs: Annotated[int | None, _option("Method", "How long to train.", "N")] = None,
+    epochs: Annotated[
+        int | None, _option("Method", "The paper recipe's epochs, or the most rounds of a search.", "N")
+    ] = None,
     settings: Annotated[
         list[str] | None, _option("Method", "Another option of the recipe.", "NAME=VALUE", "--set")
     ] = None,
     validation: Annotated[
-        float, _option("Method", "The share of cells that picks the epoch (0.1).", "SHARE")
+        float, _option("Method", "The share of cells that picks the epoch or restart (0.1).", "SHARE")
     ] = 0.1,
     seed: Annotated[int, _option("Method", "Reproduces a run.", "N")] = 0,
     device: Device = "auto",

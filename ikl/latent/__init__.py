@@ -1,5 +1,6 @@
 """Learned representations: the discrepancy VAE, and scores for latent graphs."""
 
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from ikl.core.errors import IKLError
@@ -26,6 +27,7 @@ __all__ = [
     "random_world",
     "score",
 ]
+VAE_NEEDS = ("torch", "safetensors")
 
 
 class MissingExtra(IKLError, ImportError):
@@ -38,11 +40,14 @@ def __getattr__(name: str) -> Any:
     try:
         from ikl.latent.vae.model import DiscrepancyVAE
     except ImportError as error:
-        if (error.name or "").partition(".")[0] not in ("torch", "safetensors"):
+        if (error.name or "").partition(".")[0] not in VAE_NEEDS:
             raise
-        raise MissingExtra(f"The VAE needs {error.name}. Install it with: pip install 'ikl[vae]'") from None
+        raise MissingExtra(
+            f'The VAE needs {error.name}, from the extra ikl[vae]. In a clone of ikl, run: pip install ".[vae]"'
+        ) from None
     return DiscrepancyVAE
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "DiscrepancyVAE"]
+    # help() fetches every listed name, so list only what can be had.
+    return [*__all__, *["DiscrepancyVAE"] * all(map(find_spec, VAE_NEEDS))]

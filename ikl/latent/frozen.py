@@ -70,11 +70,14 @@ def held_out(
     def generate(condition: Condition, controls: np.ndarray) -> np.ndarray:
         made = model.sample(list(condition), n=len(controls), seed=seed)
         made = pd.DataFrame(made, columns=list(table.columns)) if isinstance(made, np.ndarray) else made
-        return as_dense(scale.apply(read_table(made, genes=table.genes, labelled=False).x))
+        try:
+            return as_dense(scale.apply(read_table(made, genes=table.genes, labelled=False).x))
+        except IKLError as error:
+            raise IKLError(f"sample must return cells like the held-out ones. {error}") from None
 
     latents = None
     if nodes is not None:
-        latents = _named(_blindly(model, data, table, a_control), nodes, len(table.index)).iloc[rows]
+        latents = _named(_blindly(model, data, table, a_control), nodes, table.index).iloc[rows]
     decodes = callable(getattr(model, "sample", None))
     return HeldOut(cells, [*table.notes, *notes], generate if decodes else None, latents=latents)
 
@@ -102,17 +105,21 @@ def _blindly(model: Any, data: Any, table: Table, a_control: int) -> Any:
         return model.encode(blind)
 
 
-def _named(latents: Any, nodes: tuple[Name, ...], rows: int) -> pd.DataFrame:
+def _named(latents: Any, nodes: tuple[Name, ...], cells: pd.Index) -> pd.DataFrame:
     """What `encode` returned, as a table of numbers in the graph's spelling."""
     try:
         frame = latents if isinstance(latents, pd.DataFrame) else pd.DataFrame(np.asarray(latents))
         frame = frame.astype(float)
     except (TypeError, ValueError, RuntimeError) as error:
         raise IKLError(f"encode must return a table of numbers, cells by latents: {error}.") from None
-    if len(frame) != rows:
+    if len(frame) != len(cells):
         raise IKLError(
-            f"encode returned {len(frame):,} rows for {rows:,} cells. It must return one for each."
+            f"encode returned {len(frame):,} rows for {len(cells):,} cells. It must return one for each."
         )
+    # An index of 0, 1, ... says nothing. One that names the cells in another order is followed.
+    named = frame.index.is_unique and cells.is_unique and not frame.index.equals(pd.RangeIndex(len(frame)))
+    if named and frame.index.isin(cells).all():
+        frame = frame.reindex(cells)
     if frame.columns.has_duplicates:
         raise IKLError(f"encode names two latents {listing(frame.columns[frame.columns.duplicated()])}.")
     if frame.columns.equals(pd.RangeIndex(frame.shape[1])) and not all(

@@ -227,7 +227,8 @@ def restricted(cells: Cells, labels: Iterable[Name], fewest: int = 1) -> tuple[C
     if len(kept) < 2 or len(cells.groups[0]) < fewest:
         raise IKLError(
             f"This needs {fewest} control cells and {fewest} cells of a perturbation that the model knows. "
-            f"It knows {listing(canonical(known))}; the data have {listing(cells.labels) or 'only controls'}."
+            f"It knows {listing(canonical(known)) or 'none, as its targets are empty'}; "
+            f"the data have {listing(cells.labels) or 'only controls'}."
         )
     rows = np.flatnonzero(np.isin(cells.codes, kept))
     if len(rows) < len(cells):

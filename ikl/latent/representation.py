@@ -53,7 +53,10 @@ class Representation:
                 UNIDENTIFIED,
                 f"The latents show only linear mechanisms and shifts, which fix no graph, {only}",
             )
-        return SCORED, "The latents show more than linear mechanisms and shifts."
+        reason = "The latents show more than linear mechanisms and shifts."
+        if np.isnan(self.retained):
+            reason += " But no perturbation shows an effect, so a low value does not support the graph."
+        return SCORED, reason
 
     def environments(self) -> Environments:
         """One environment per condition, which intervenes on its labels' targets."""

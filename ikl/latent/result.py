@@ -125,7 +125,10 @@ class LatentScore(Result):
         ):
             lines += [text.format(listing(labels))] if len(labels) else []
         lines += [f"{listing(labels)} share the target {latent}." for latent, labels in self.shared.items()]
-        return lines + ([] if self.verification is None else [self.verification.summary()])
+        if self.verification is not None:  # it takes the latents and targets as true
+            proof = self.verification.summary()
+            lines.append(f"If these latents and targets are the true ones, {proof[0].lower()}{proof[1:]}")
+        return lines
 
     def sections(self) -> list[Section]:
         graphs = [] if self.board is None else [("Graphs on the frozen latents", self.board.display_table())]

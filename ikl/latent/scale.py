@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from ikl.core.errors import IKLError
-from ikl.latent.cells import chunks
+from ikl.latent.cells import as_dense, chunks
+
+LARGEST_LOG = 20  # log2 of a million
 
 
 @dataclass(frozen=True)
@@ -30,20 +32,33 @@ class Scale:
         return cls(depth, float(x.max()), counts is not None)
 
     def apply(self, x: Any) -> Any:
-        """Normalise counts in place. Other values, such as generated cells, are on the scale already."""
+        """Normalise counts in place. Other values, such as generated cells, must be on the scale already."""
         if self.depth is None:
-            if not self.declared and _are_counts(x) and x.max() > 2 * max(self.largest, 1):
+            raw = not self.declared and x.max() > 2 * max(self.largest, 1) and _are_counts(x)
+            if raw or (self.largest <= LARGEST_LOG and x.max() > 10 * max(self.largest, 2) and x.min() == 0):
                 raise IKLError(
-                    "These cells hold raw counts, but the model was trained on normalised values. "
-                    "Normalise them in the same way, or choose the right layer=."
+                    f"These cells hold {'raw counts' if raw else 'values that are not logs'}, but the model was "
+                    "trained on normalised values. Normalise them in the same way, or choose the right layer=."
                 )
-        elif x.min() >= 0 if self.declared and x.max() > np.log1p(self.depth) + 1 else _are_counts(x):
+        elif self._unlogged(x, self.depth):
             totals = _totals(x)
             factors = (self.depth / np.where(totals > 0, totals, 1)).astype(np.float32)
             values = x if isinstance(x, np.ndarray) else x.data
             values *= factors[:, None] if values is x else np.repeat(factors, np.diff(x.indptr))
             np.log1p(values, out=values)
+        elif x.min() == 0 and x.max() > 0:  # measured cells: generated ones have no exact zeros
+            seen = float(np.median(np.expm1(as_dense(x[:256]), dtype=float).sum(1)))
+            if not self.depth / 1.5 < seen < self.depth * 1.5:
+                raise IKLError(
+                    f"These cells look like logs of counts scaled to {seen:,.0f} per cell, but the model's are "
+                    f"scaled to {self.depth:,.0f}. Pass the raw counts, or choose the right layer=."
+                )
         return x
+
+    def _unlogged(self, x: Any, depth: float) -> bool:
+        """Whether these are counts, whole or rescaled. A cell's own factor drops out of the normalisation."""
+        limit = np.log1p(depth) + 1 if self.declared else LARGEST_LOG
+        return bool(x.min() >= 0) if x.max() > limit else _are_counts(x)
 
     def note(self) -> list[str]:
         """What is done to counts, if anything."""

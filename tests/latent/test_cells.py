@@ -94,6 +94,19 @@ def test_counts_and_normalised_values_are_not_confused():
         Scale.of(logs).apply(counts)
 
 
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_cells_on_another_scale_are_converted_or_refused(form):
+    counts = np.random.default_rng(0).poisson(2, (50, 30)).astype("f")
+    scale, shares = Scale.of(counts), counts / counts.sum(1, keepdims=True)
+    logs = scale.apply(counts.copy())
+    for same in (shares * 1e4, logs):
+        np.testing.assert_allclose(sparse.csr_array(scale.apply(form(same))).toarray(), logs, rtol=1e-5)
+    with pytest.raises(ikl.IKLError, match="scaled to 10,000 per cell"):
+        scale.apply(form(np.log1p(shares * 1e4)))
+    with pytest.raises(ikl.IKLError, match="not logs"):
+        Scale.of(logs).apply(form(shares * 1e4))
+
+
 def test_a_split_keeps_every_condition_for_training():
     cells = read_table(labelled(["ctrl"] * 50 + ["A"] * 5 + ["B"])).cells(None)
     train, held = cells.split(0.1, 0)

@@ -195,7 +195,39 @@ main(["vae", "train", "cells.csv", "-o", "model"])
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.stdout.strip(), done.returncode) == ("scored", 2), done.stderr
-    assert "pip install 'ikl[vae]'" in done.stderr and "Traceback" not in done.stderr
+    assert "ikl[vae]" in done.stderr and 'pip install ".[vae]"' in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_help_works_without_torch(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert "score" in dir(ikl.latent) and "DiscrepancyVAE" not in dir(ikl.latent)
+
+
+def test_latents_follow_their_index():
+    expected = quick(model(first_five))["empty"].value
+    mixed = CELLS.sample(frac=1, random_state=0)
+    for encode, cells in (
+        (lambda c: first_five(c).sample(frac=1, random_state=1), CELLS),
+        (lambda c: first_five(c).sample(frac=1, random_state=1), mixed),
+        (lambda c: first_five(c).reset_index(drop=True), mixed),
+    ):
+        assert quick(model(encode), cells)["empty"].value == pytest.approx(expected)
+
+
+def test_the_summary_says_when_no_perturbation_has_an_effect():
+    cells = CELLS.assign(perturbation=np.random.default_rng(0).permutation(CELLS["perturbation"]))
+    assert "no perturbation shows an effect" in quick(model(first_five), cells).summary()
+
+
+def test_a_proof_is_claimed_only_for_these_latents():
+    found = quick(model(first_five, absorbs_graph=True)).findings()[-1]
+    assert found.startswith("If these latents and targets are the true ones, the experiments suffice")
+
+
+def test_a_model_without_targets_is_told_so():
+    with pytest.raises(ikl.IKLError, match="its targets are empty"):
+        quick(model(first_five, targets={}))
 
 
 def test_a_result_draws_itself():

@@ -76,6 +76,33 @@ def test_it_draws_itself(vae):
     assert vae.plot().texts and vae.plot_training().has_data() and vae.plot_cells(CELLS, "A").has_data()
 
 
+def test_restarts_are_not_drawn_as_epochs(vae):
+    ax, paper = vae.plot_training(), vae.recipe == "paper"
+    assert ax.get_xlabel() == vae.history.index.name == ("epoch" if paper else "restart")
+    assert bool(ax.lines) == paper == (ax.get_ylabel() == "MMD")
+
+
+def test_a_dense_graph_is_drawn_by_its_strongest_edges(monkeypatch):
+    vae, drawn = trained(edge_threshold=1e-9), []
+    assert vae.plot(edges=2).get_title("right") == "the 2 strongest of 10 edges"
+    monkeypatch.setattr("ikl.report.plot_latent_graph", lambda graph, *_, ax: drawn.append(graph) or ax)
+    vae.plot(vae.plot_training(), edges=2)
+    sizes = vae.weights.abs()
+    assert sorted(sizes.loc[edge] for edge in drawn[0].edges) == sorted(sizes.to_numpy().ravel())[-2:]
+
+
+def test_an_unused_latent_has_no_genes():
+    vae = DiscrepancyVAE(7, **QUICK["identify"]).fit(CELLS)
+    assert [name for name, genes in vae.top_genes().items() if not genes] == ["U5", "U6"]
+    assert "Unused" in str(vae)
+
+
+def test_a_score_repeats_the_doubts_of_training():
+    vae = trained(WORLD.data(300)[0], "identify")  # one restart confirms nothing
+    assert vae.identified != "graph" and not vae.absorbs_graph
+    assert f"From training: {vae.identifiability}" in score(vae, CELLS, estimator="gaussian").notes
+
+
 def test_the_first_format_still_opens():
     vae = DiscrepancyVAE.load(SAVED)
     assert vae.genes == ["b", "a"] and vae.targets == {"X": ["U1"]}
@@ -96,7 +123,7 @@ def test_a_failed_save_leaves_the_old_model(tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "replace", full_disk)
     with pytest.raises(ikl.IKLError, match="No space"):
         vae.save(tmp_path)
-    assert DiscrepancyVAE.load(tmp_path).genes == ["b", "a"] and not list(tmp_path.glob("*.part"))
+    assert DiscrepancyVAE.load(tmp_path).genes == ["b", "a"] and not list(tmp_path.glob(".*"))
 
 
 @pytest.mark.parametrize(
@@ -148,6 +175,9 @@ def test_an_interrupted_run_resumes(recipe, tmp_path, monkeypatch):
         (lambda: DiscrepancyVAE(recipe="best"), "recipe must"),
         (lambda: DiscrepancyVAE(device="abacus"), "device must"),
         (lambda: DiscrepancyVAE(mechanism="linear"), "recipe='paper'"),
+        (lambda: DiscrepancyVAE(decoder="neural"), "recipe='paper'"),
+        (lambda: DiscrepancyVAE(batch_size=64, epochs=5), "recipe='paper'"),
+        (lambda: DiscrepancyVAE(recipe="paper", restarts=2), "recipe='identify'"),
         (lambda: DiscrepancyVAE(recipe="paper", epochs=0), "epochs must"),
         (lambda: DiscrepancyVAE(recipe="paper", decoder="deep"), "decoder must"),
         (lambda: DiscrepancyVAE().graph, "not trained"),

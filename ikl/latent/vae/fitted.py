@@ -35,14 +35,22 @@ def recipe_class(name: str) -> type[Recipe]:
 
 
 def recipe_options(name: str, given: dict[str, Any]) -> Any:
-    """A recipe's checked options."""
-    options = recipe_class(name).Options
+    """A recipe's checked options. A refusal names the other recipe if that one would take them."""
+    given = {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
+    options, other = recipe_class(name).Options, "identify" if name == "paper" else "paper"
     known = [option.name for option in fields(options)]
-    if unknown := [option for option in given if option not in known]:
-        papers = {option.name for option in fields(Paper.Options)}.issuperset(unknown)
-        hint = "Add recipe='paper' (--recipe paper)" if papers else f"It has {listing(known, 30)}"
-        raise IKLError(f"The recipe {name!r} has no option {listing(unknown)}. {hint}.")
-    return options(**{k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()})
+    try:
+        if unknown := [option for option in given if option not in known]:
+            raise IKLError(
+                f"The recipe {name!r} has no option {listing(unknown)}. It has {listing(known, 30)}."
+            )
+        return options(**given)
+    except IKLError as error:
+        try:
+            recipe_class(other).Options(**given)
+        except (IKLError, TypeError):
+            raise error from None
+        raise IKLError(f"{error} These settings need recipe={other!r} (--recipe {other}).") from None
 
 
 @dataclass(frozen=True, eq=False)

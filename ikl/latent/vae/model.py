@@ -14,7 +14,7 @@ import torch
 from ikl.core.environments import generator
 from ikl.core.errors import IKLError
 from ikl.core.graph import Graph
-from ikl.core.names import Name, Names, as_names
+from ikl.core.names import Name, Names, as_names, listing
 from ikl.core.result import Result, Section, jsonable, report_layer
 from ikl.core.text import count
 from ikl.io.tables.labels import CONTROLS, label_targets
@@ -147,10 +147,10 @@ class DiscrepancyVAE(Result, Native):
         return pd.DataFrame(self.fitted.recipe.loadings(), self._names, self._genes)[self.genes]
 
     def top_genes(self, n: int = 5) -> dict[str, list[Name]]:
-        """The genes that load most on each latent."""
+        """The genes that load most on each latent. An unused latent has none."""
+        sizes = self.loadings[self._genes].abs()
         return {
-            str(name): list(row.nlargest(n).index)
-            for name, row in self.loadings[self._genes].abs().iterrows()
+            str(name): list(row[row > 1e-6 * row.max()].nlargest(n).index) for name, row in sizes.iterrows()
         }
 
     @property
@@ -182,12 +182,12 @@ class DiscrepancyVAE(Result, Native):
 
     @property
     def history(self) -> pd.DataFrame:
-        """The losses by epoch."""
-        return pd.DataFrame(self.fitted.history).rename_axis("epoch")
+        """The losses by epoch, or in the default recipe by restart."""
+        return pd.DataFrame(self.fitted.history).rename_axis("epoch" if self.recipe == "paper" else "restart")
 
     @property
     def best_epoch(self) -> int | None:
-        """The row of `history` that the validation cells chose."""
+        """The row of `history` that was kept."""
         return self.fitted.best_epoch
 
     def encode(self, cells: Any, **reading: Any) -> pd.DataFrame:
@@ -232,6 +232,8 @@ class DiscrepancyVAE(Result, Native):
                 fitted.apply(fitted.recipe.encode, cells.x), table.index[rows], self._names
             )
             latents, alive = latents.astype(float), fitted.signal(cells.x) > ACTIVE
+            if self.identified != "graph" and not self.absorbs_graph:  # a low IKL does not lift this doubt
+                notes.append(f"From training: {self.identifiability}")
         generate = lambda labels, controls: fitted.generate(labels, len(controls), seed, controls)  # noqa: E731
         return HeldOut(cells, [*table.notes, *notes], generate, fitted.shifts, latents, alive)
 
@@ -264,17 +266,25 @@ class DiscrepancyVAE(Result, Native):
         vae._fitted = fitted
         return vae
 
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the latent graph with each latent's labels and leading genes."""
-        return report_layer().plot_latent_graph(self.graph, self.targets, self.top_genes(3), ax=ax)
+    def plot(self, ax: Any = None, edges: int = 150) -> Any:
+        """Draw the latent graph with each latent's labels and leading genes, and at most `edges` edges."""
+        if not (isinstance(edges, Integral) and edges >= 0):
+            raise IKLError(f"edges must be a whole number from 0 up, not {edges!r}.")
+        sizes = self.weights.abs().stack()
+        shown = Graph(list(sizes[sizes > 0].nlargest(edges).index), self._names)
+        ax = report_layer().plot_latent_graph(shown, self.targets, self.top_genes(3), ax=ax)
+        if (total := int((sizes > 0).sum())) > edges:
+            ax.set_title(f"the {edges:,} strongest of {total:,} edges", loc="right", fontsize="small")
+        return ax
 
     def plot_training(self, ax: Any = None) -> Any:
-        """Draw the figure that picks the epoch, in training and validation, and the epoch that was kept."""
+        """Draw the validation figure of each epoch or restart, and mark the one that was kept."""
         if not self.fitted.history:
             raise IKLError("This model has no record of its training.")
         history = self.history
         if "mmd" in history and history["mmd"].any():  # then the validation figure is an MMD too
             history["loss"] = history["mmd"]
+            return report_layer().plot_training(history, self.best_epoch, ax=ax, figure="MMD")
         return report_layer().plot_training(history, self.best_epoch, ax=ax)
 
     def plot_cells(
@@ -317,9 +327,12 @@ class DiscrepancyVAE(Result, Native):
             }
             for name in self._names
         }
+        notes = list(self.fitted.notes)
+        if unused := [name for name in self._names if not genes[name]]:
+            notes.append(f"Unused, as the data have fewer dimensions than latents: {listing(unused)}.")
         return [
             ("", pd.DataFrame.from_dict(rows, orient="index").rename_axis("latent")),
-            ("Notes", self.fitted.notes),
+            ("Notes", notes),
         ]
 
     def to_dict(self) -> dict[str, Any]:

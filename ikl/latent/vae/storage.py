@@ -11,6 +11,7 @@ import safetensors.torch
 from torch import Tensor
 
 from ikl.core.errors import IKLError
+from ikl.core.files import replacing
 
 VERSION = 1
 
@@ -70,12 +71,7 @@ def _digest(blob: bytes) -> str:
 
 
 def _replace(path: Path, content: bytes) -> None:
-    part = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
-        with part.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        part.replace(path)
-    finally:
-        part.unlink(missing_ok=True)
+    with replacing(path) as draft, draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())  # the older tensors are deleted next

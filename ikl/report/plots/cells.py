@@ -5,12 +5,17 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from ikl.core.text import count
 from ikl.report.plots.style import BLUE, FONT, GREEN, GREY, INK, ORANGE, PURPLE, RED, SKY, axes, label, legend
 
 
-def plot_training(history: pd.DataFrame, best_epoch: int | None, ax: Axes | None = None) -> Axes:
-    """Training and validation losses by epoch, stage by stage, and the epoch that was kept."""
+def plot_training(
+    history: pd.DataFrame, best_epoch: int | None, ax: Axes | None = None, figure: str = "loss"
+) -> Axes:
+    """Training and validation losses by epoch, stage by stage, or by restart, and the one that was kept."""
     ax = axes(ax, 6, 3.4)
+    if history.index.name == "restart":
+        return _plot_restarts(history, best_epoch, ax)
     stages = history["stage"] if "stage" in history else pd.Series("", history.index)
     curves = [name for name in ("loss", "training", "validation") if name in history]
     handles = {}
@@ -27,8 +32,35 @@ def plot_training(history: pd.DataFrame, best_epoch: int | None, ax: Axes | None
         handles["kept"] = ax.axvline(best_epoch, color=INK, lw=0.8, ls="--", label="kept")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set_xlabel("epoch", fontsize=FONT + 1)
-    ax.set_ylabel("loss", fontsize=FONT + 1)
+    ax.set_ylabel(figure, fontsize=FONT + 1)
     legend(ax, list(handles.values()))
+    return ax
+
+
+def _plot_restarts(history: pd.DataFrame, kept: int | None, ax: Axes) -> Axes:
+    """Restarts are independent, so no line joins them."""
+    excess = history["validation"] - history["validation"].min()
+    chosen = history.index == kept
+    tied = chosen.any() and excess[chosen].iloc[0] > 0
+    groups = [
+        (chosen, "kept: tied on validation, best on training cells" if tied else "kept", BLUE, "D"),
+        (~chosen, "other restarts", GREY, "o"),
+    ]
+    handles = [
+        ax.scatter(history.index[rows], excess[rows], 30, colour, marker=marker, label=text)
+        for rows, text, colour, marker in groups
+        if rows.any()
+    ]
+    if len(history) <= 10:
+        for at, edges in history["edges"].items():
+            place = {"xytext": (0, 7), "textcoords": "offset points", "ha": "center", "fontsize": FONT}
+            ax.annotate(count(int(edges), "edge"), (at, excess[at]), **place)  # type: ignore[arg-type, call-overload]
+    top = max(excess.max(), 0.05)  # a closer view would make ties look like differences
+    ax.set(xlim=(-0.5, len(history) - 0.5), ylim=(-0.06 * top, 1.15 * top))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.set_xlabel("restart", fontsize=FONT + 1)
+    ax.set_ylabel("validation loss above the lowest (nats)", fontsize=FONT + 1)
+    legend(ax, handles)
     return ax
 
 
