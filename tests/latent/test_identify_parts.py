@@ -105,5 +105,7 @@ def test_the_verdict_follows_what_the_restarts_share(state):
     assert level(full, full, forms=FAMILIES) == "transitive closure"
     assert level(chain, fork, forms=additive) == "part"
     assert level(chain, back, forms=additive) == "nothing"
+    straight = [additive[0], replace(additive[1], terms=frozenset()), additive[2]]
+    assert level(chain, chain, forms=straight) == "unconfirmed"
     assert level(chain, forms=additive) == "unconfirmed"
     assert level(chain, chain, forms=[Family(0), *additive[1:]]) == "unconfirmed"

@@ -57,6 +57,11 @@ def verdict(model: Causal, edges: np.ndarray, paths: np.ndarray) -> tuple[str, s
             f"The {len(edges)} best restarts agree on which latents lie upstream of which. But the graph is sure "
             f"to be identified only if a label acts on every latent, and none acts on {count(bare, 'latent')}."
         )
+    if any(family.cuts and family.parents != family.curved for family in model.families):
+        return "unconfirmed", (
+            f"The {len(edges)} best restarts agree on which latents lie upstream of which. But some edges are "
+            "linear and show only where a label cuts them, and restarts can agree on a wrong order of those."
+        )
     if not (edges == edges[0]).all():
         why = f"{rivals} agree on which latents lie upstream of which, but not on the direct edges"
     elif _mixable(model):
