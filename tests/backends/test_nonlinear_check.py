@@ -6,6 +6,7 @@ import pytest
 
 import ikl
 from ikl.backends.nonlinear import check
+from ikl.backends.nonlinear.bends import bend
 from ikl.backends.rows import Rows
 from tests.benchmarks.nonlinear_worlds import KINDS, linear_gaussian, world
 
@@ -84,3 +85,33 @@ def test_past_the_stated_size_the_score_says_so(monkeypatch):
     monkeypatch.setattr(check, "VARIABLES", 4)
     score = ikl.score(envs, made.graph())
     assert score.estimator == "gaussian" and "linear approximation" in score.method
+
+
+def test_a_short_relu_chain_leaves():
+    found = [check.misfit(Rows(world("relu", seed).environments(100, seed), ())) for seed in range(30)]
+    assert sum(map(bool, found)) >= 27
+
+
+def test_the_bend_test_holds_its_level_when_every_mechanism_changes():
+    rng, scores = np.random.default_rng(5), []
+    for _ in range(400):
+        blocks = rng.normal(size=(4, 5, 5)) @ rng.normal(size=(4, 5, 100)) + rng.normal(0, 5, (4, 5, 1))
+        means = blocks.mean(2)
+        scores.append(bend(list(blocks - means[..., None]), means, np.zeros((4, 5), bool), 1.0)[0])
+    assert abs(np.mean(scores)) < 0.15 and 0.9 < np.std(scores) < 1.1
+
+
+def test_wide_single_environments_stay():
+    assert sum(bool(check.misfit(Rows(linear_gaussian(seed, 100, 1, 500), ()))) for seed in range(20)) <= 1
+
+
+@pytest.mark.parametrize("column", ["x", "y"])
+@pytest.mark.parametrize("value", [50, 1e6, 1e12])
+def test_one_wild_value_does_not_refute_the_truth(column, value):
+    rng, tables = np.random.default_rng(6), {}
+    for name, centre in [("obs", 0), ("push", 2)]:
+        x = rng.normal(centre, size=300)
+        tables[name] = pd.DataFrame({"x": x, "y": x + rng.normal(size=300)})
+    tables["push"].loc[3, column] = value
+    score = ikl.score(ikl.Environments(tables, {"obs": [], "push": ["x"]}), [("x", "y")])
+    assert "a single row" in score.method and abs(score.value) < 0.05 and score.p_value > 0.05

@@ -87,8 +87,11 @@ def auto(repeats=1000):
     """How often the check leaves the Gaussian estimator, and how long it takes."""
     left = sum(misfit(Rows(linear_gaussian(seed), ())) is not None for seed in range(repeats))
     print(f"linear-Gaussian: left on {left} of {repeats}")
+    for size in [(100, 1, 500), (50, 11, 200), (50, 11, 40), (300, 3, 100)]:
+        left = sum(bool(misfit(Rows(linear_gaussian(seed, *size), ()))) for seed in range(repeats // 5))
+        print(f"variables, environments, rows = {size}: left on {left} of {repeats // 5}")
     for kind in KINDS:
-        for n in (200, 2000):
+        for n in (50, 100, 200, 2000):
             found = [misfit(Rows(world(kind, seed).environments(n, seed), ())) for seed in range(50)]
             print(f"{kind}, {n} rows per environment: left on {sum(map(bool, found))} of 50")
     for size in [(100, 51, 1000), (1000, 101, 200)]:

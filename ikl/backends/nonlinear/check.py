@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import betaincinv, chdtri, ndtri
 
 from ikl.backends.nonlinear.backend import ROWS
+from ikl.backends.nonlinear.bends import bend
 from ikl.backends.rows import Rows
 from ikl.core.environments import generator
 
-LEVEL = 0.015  # the most that the tests' chances of a false alarm add up to
+# What the chances of a false alarm add up to: for curves and spreads, for bends, and for outliers.
+LEVEL, BEND_LEVEL, OUTLIER_LEVEL = 0.015, 0.003, 0.001
 GAIN = 0.01  # nats per row below which a misfit is let pass
 TIES = 0.25  # the share of an environment's rows on one value that no Gaussian explains
+OUTLIER = 0.25  # the share of an environment's variance in one row that is worth leaving for
 CELLS = 500_000  # values that the check reads
 WIDTH = 100  # variables that it looks at
 VARIABLES, WORK = 120, 60_000_000  # the largest job for `auto`: variables, and families times rows
@@ -50,12 +53,21 @@ def misfit(rows: Rows) -> str | None:
     if width < 1:
         return None
     inflation = float(np.mean(rows.sizes[envs] / rows.effective[envs]))
+    centred = [_centred(block[order], c) for block, c in zip(blocks, covariates)]
+    targeted = rows.layout.targets[np.ix_(order, envs)].T
+    for x, c in zip(centred, covariates):
+        for i in order[_outliers(x, len(c), inflation, OUTLIER_LEVEL / targeted.size)]:
+            return f"a single row holds over {OUTLIER:.0%} of an environment's variance of {str(rows.columns[i])!r}"
+    z, i = bend(centred, np.array([block[order].mean(1) for block in blocks]), targeted, inflation)
+    gain = (z * z - 1) / (2 * sum(x.shape[1] for x in centred))
+    bent = (gain if z > -ndtri(BEND_LEVEL) else 0.0, 0, order[i])
     found = (0.0, 0, 0)
     for part in np.array_split(order, -(-len(order) // width)):
         tables = [np.vstack([block[part], c]) for block, c in zip(blocks, covariates)]
         gains = _gains(tables, len(part), inflation, LEVEL / (6 * len(order)))
         kind, i = np.unravel_index(gains.argmax(), gains.shape)
         found = max(found, (gains[kind, i], -int(kind), part[i]))
+    found = max(found, bent)
     # A slight curve within environments is a large one across environments that lie far apart.
     if found[0] * (1 + _gap(blocks, order) ** 2 / 2) < GAIN:
         return None
@@ -85,6 +97,24 @@ def _ties(rows: Rows, envs: np.ndarray, blocks: list[np.ndarray], order: np.ndar
         for i in order[tied & ~rows.layout.targets[order, e]]:
             return f"{str(rows.columns[i])!r} takes one value in over {TIES:.0%} of an environment's rows"
     return None
+
+
+def _centred(x: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+    """Variables less their regression on the covariates, and exactly 0 where only rounding is left."""
+    x = (x - x.mean(1, keepdims=True)) * (np.ptp(x, axis=1) > 1e-12 * np.abs(x[:, 0]))[:, None]
+    if not len(covariates):
+        return x
+    covariates = covariates - covariates.mean(1, keepdims=True)
+    left = x - np.linalg.lstsq(covariates.T, x.T)[0].T @ covariates
+    return left * (left.std(1) > 1e-7 * x.std(1))[:, None]
+
+
+def _outliers(x: np.ndarray, covariates: int, inflation: float, level: float) -> np.ndarray:
+    """Which centred variables have a row that no Gaussian explains. A row's share of the squares is a beta."""
+    n, squares = x.shape[1], x * x
+    freedom = max((n - covariates - 2) / inflation, 1)
+    share = max(1 - betaincinv(freedom / 2, 0.5, level / n), OUTLIER)
+    return squares.max(1) > share * squares.sum(1)
 
 
 def _gap(blocks: list[np.ndarray], order: np.ndarray) -> float:
