@@ -11,8 +11,8 @@ from ikl.core.names import Name, canonical
 
 
 def _spelling(state: Any) -> str:
-    """1 in one table and "1" in another are one state."""
-    return str(state).strip().removesuffix(".0")
+    """1 in one table and "1" in another are one state, and so are 0 and the -0.0 that rounding leaves."""
+    return str(state + 0.0 if isinstance(state, float) else state).strip().removesuffix(".0")
 
 
 def as_states(seen: Iterable[Any]) -> tuple[Name, ...]:

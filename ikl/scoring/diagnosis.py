@@ -14,6 +14,7 @@ from ikl.scoring.scorer import Scorer
 from ikl.scoring.spread import Spread, combinations
 
 RATE = 0.05  # the false discovery rate, and the level above which a test finds nothing
+SLIGHT = 0.05  # nats. An edge that seems worth more is in doubt, not needless, whatever its p-value.
 TRIED = 3  # further parents per node that get the full test
 
 CAVEAT = (
@@ -60,7 +61,7 @@ def _unneeded(scorer: Scorer, families: list[Family]) -> Iterator[Finding]:
     without = [(i, tuple(p for p in families[i][1] if p != j)) for i, j in edges]
     nats, p = _worth(scorer, [families[i] for i, _ in edges], without)
     names = scorer.layout.variables
-    for at in np.flatnonzero(p > RATE if scorer.sampled else nats <= scorer.zero):
+    for at in np.flatnonzero((p > RATE) & (nats < SLIGHT) if scorer.sampled else nats <= scorer.zero):
         yield Finding("unneeded edge", names[edges[at][0]], names[edges[at][1]], None, nats[at], p[at])
 
 

@@ -212,3 +212,11 @@ def test_a_nearly_right_model_is_not_put_down_to_chance():
     assert (
         ikl.compare(envs, {"near": full.intervene(ikl.shift("c", 0.01)), "far": [("b", "c")]}).best == "near"
     )
+
+
+def test_negative_zero_is_the_state_zero():
+    rounded = changed(EXACT.sample(500), lambda _, t: t.round())
+    assert np.signbit(rounded["obs"]["a"][rounded["obs"]["a"] == 0]).any()
+    assert (
+        ikl.score(rounded, BACK).value == ikl.score(changed(rounded, lambda _, t: t.astype(int)), BACK).value
+    )

@@ -45,6 +45,7 @@ class Annotated(Source):
             obs, names, var, layers = _annotations(data, options)
         else:
             obs, names, var, layers = data.obs, list(data.obs), data.var, list(data.layers)
+            layers = [name for name in layers if name is not None]  # newer releases list X as None
             self.lazy = data.isbacked
         if options.layer is not None and not layers:
             raise IKLError(f"The AnnData has no layers, so no {options.layer!r}. Leave layer= out to read X.")

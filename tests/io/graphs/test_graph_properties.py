@@ -96,7 +96,8 @@ def test_dot_agrees_with_pydot():
     arcs = nx.gn_graph(12, seed=0)
     arcs = nx.relabel_nodes(arcs, {i: f"gene {i}" if i % 2 else f"g{i}" for i in arcs})
     text = nx.nx_pydot.to_pydot(arcs).to_string()
-    theirs = nx.nx_pydot.from_pydot(pydot.graph_from_dot_data(text)[0])
+    edges = pydot.graph_from_dot_data(text)[0].get_edges()
+    theirs = [(edge.get_source().strip('"'), edge.get_destination().strip('"')) for edge in edges]
     assert ikl.as_graph(text) == ikl.as_graph(theirs) == ikl.as_graph(arcs)
 
 
