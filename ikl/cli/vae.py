@@ -14,44 +14,48 @@ app = typer.Typer(
 )
 
 
-def _option(panel: str, text: str, metavar: str | None = None, *flags: str) -> Any:
-    return typer.Option(*flags, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
-
-
-Env = Annotated[str | None, _option("Data", "The column that holds each cell's perturbation.", "COLUMN")]
-Control = Annotated[list[str] | None, _option("Data", "The label of unperturbed cells.", "LABEL")]
-Genes = Annotated[list[str] | None, _option("Data", "Use only these genes.", "A,B")]
-GeneNames = Annotated[str | None, _option("Data", "The AnnData var column that names the genes.", "COLUMN")]
-Device = Annotated[str, _option("Method", "auto (the default), cpu, cuda or cuda:N.", "NAME")]
+Env = Annotated[
+    str | None, common.option("Data", "The column that holds each cell's perturbation.", "COLUMN")
+]
+Control = Annotated[list[str] | None, common.option("Data", "The label of unperturbed cells.", "LABEL")]
+Genes = Annotated[list[str] | None, common.option("Data", "Use only these genes.", "A,B")]
+GeneNames = Annotated[
+    str | None, common.option("Data", "The AnnData var column that names the genes.", "COLUMN")
+]
+Device = Annotated[str, common.option("Method", "auto (the default), cpu, cuda or cuda:N.", "NAME")]
 
 
 @app.command()
 def train(
     data: common.Data,
     output: Annotated[
-        Path, _option("Output", "The folder to save the model in.", "FOLDER", "--output", "--out", "-o")
+        Path, common.option("Output", "The folder to save the model in.", "FOLDER", "--output", "--out", "-o")
     ],
     env: Env = None,
     control: Control = None,
-    targets: Annotated[Path | None, _option("Data", "Known targets, such as A,U0, or JSON.", "FILE")] = None,
+    targets: Annotated[
+        Path | None, common.option("Data", "Known targets, such as A,U0, or JSON.", "FILE")
+    ] = None,
     genes: Genes = None,
     layer: common.Layer = None,
     gene_names: GeneNames = None,
     counts: Annotated[
-        bool | None, _option("Data", "Whether the data are raw counts, if not as they look.")
+        bool | None, common.option("Data", "Whether the data are raw counts, if not as they look.")
     ] = None,
-    latents: Annotated[int | None, _option("Method", "How many; by default one per label.", "N")] = None,
-    recipe: Annotated[str, _option("Method", "identify (the default) or paper.", "NAME")] = "identify",
+    latents: Annotated[
+        int | None, common.option("Method", "How many; by default one per label.", "N")
+    ] = None,
+    recipe: Annotated[str, common.option("Method", "identify (the default) or paper.", "NAME")] = "identify",
     epochs: Annotated[
-        int | None, _option("Method", "The paper recipe's epochs, or the most rounds of a search.", "N")
+        int | None, common.option("Method", "The paper recipe's epochs, or the most rounds of a search.", "N")
     ] = None,
     settings: Annotated[
-        list[str] | None, _option("Method", "Another option of the recipe.", "NAME=VALUE", "--set")
+        list[str] | None, common.option("Method", "Another option of the recipe.", "NAME=VALUE", "--set")
     ] = None,
     validation: Annotated[
-        float, _option("Method", "The share of cells that picks the epoch or restart (0.1).", "SHARE")
+        float, common.option("Method", "The share of cells that picks the epoch or restart (0.1).", "SHARE")
     ] = 0.1,
-    seed: Annotated[int, _option("Method", "Reproduces a run.", "N")] = 0,
+    seed: Annotated[int, common.option("Method", "Reproduces a run.", "N")] = 0,
     device: Device = "auto",
     as_json: common.Json = False,
 ) -> None:
@@ -91,7 +95,7 @@ def score(
     env: Env = None,
     control: Control = None,
     genes: Annotated[
-        list[str] | None, _option("Data", "A best_model.pt's genes, in training order.", "A,B")
+        list[str] | None, common.option("Data", "A best_model.pt's genes, in training order.", "A,B")
     ] = None,
     layer: common.Layer = None,
     gene_names: GeneNames = None,

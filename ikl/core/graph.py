@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from ikl.core.errors import IKLError, UnscorableGraph
-from ikl.core.names import Name, listing
+from ikl.core.names import Name, canonical, listing
 from ikl.core.result import Result, Section, jsonable, report_layer
 from ikl.core.text import count
 
@@ -119,6 +119,14 @@ class Graph(Result):
             [(new[a], new[b]) for a, b in self.undirected],
             cyclic=self.has_cycle,
         )
+
+    def induced(self, nodes: Iterable[Name]) -> "Graph":
+        """The subgraph on some nodes, in canonical order."""
+        kept = set(nodes)
+        edges, lines = (
+            [edge for edge in part if kept.issuperset(edge)] for part in (self.edges, self.undirected)
+        )
+        return Graph(edges, canonical(kept), lines, cyclic=self.has_cycle)
 
     def to_networkx(self) -> "nx.DiGraph":
         """A DiGraph, in which an undirected edge is two arcs."""

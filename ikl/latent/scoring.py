@@ -74,7 +74,9 @@ def compare(
     assert held.latents is not None
     latents, known = held.latents.columns, Names(held.latents.columns, "the latents")
     own = _on(own, known, latents)
-    rivals = {name: _rival(graph, known, latents, drawing) for name, graph in api.named_candidates(graphs).items()}
+    rivals = {
+        name: _rival(graph, known, latents, drawing) for name, graph in api.named_candidates(graphs).items()
+    }
     targets = {
         label: list(known.match(hit, "Target").values()) for label, hit in read_targets(model.targets).items()
     }
@@ -136,24 +138,16 @@ def _rival(graph: Any, known: Names, latents: pd.Index, drawing: dict[str, Any])
         return _on(as_graph(graph, cyclic=True, **drawing), known, latents)  # it gets a row that says why
 
 
-def _induced(graph: Graph, latents: pd.Index) -> Graph:
-    kept = set(latents)
-    edges, lines = (
-        [edge for edge in part if kept.issuperset(edge)] for part in (graph.edges, graph.undirected)
-    )
-    return Graph(edges, latents, lines, cyclic=graph.has_cycle)
-
-
 def _candidates(own: Graph, rivals: dict[Name, Graph], latents: pd.Index, seed: int) -> dict[Name, Graph]:
     """The rivals, the model's graph, and baselines made from the one graph in question."""
     base = next(iter(rivals.values())) if len(rivals) == 1 else own
-    base, nodes = _induced(own if base.has_cycle else base, latents), list(latents)
+    base, nodes = (own if base.has_cycle else base).induced(latents), list(latents)
     shuffled = [nodes[j] for j in generator(seed, "relabelled").permutation(len(nodes))]
     baselines = {
-        "model": _induced(own, latents),
+        "model": own.induced(latents),
         "empty": Graph(nodes=nodes),
         "reversed": Graph([(b, a) for a, b in base.edges], nodes, base.undirected),
         "relabelled": base.renamed(dict(zip(shuffled, shuffled[1:] + shuffled[:1]))),  # every node moves
     }
-    given = {name: _induced(graph, latents) for name, graph in rivals.items()}
+    given = {name: graph.induced(latents) for name, graph in rivals.items()}
     return given | {f"({name})" if name in given else name: graph for name, graph in baselines.items()}

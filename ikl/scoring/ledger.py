@@ -18,7 +18,7 @@ from ikl.core.names import Name
 from ikl.scoring.baseline import find_baseline
 from ikl.scoring.entries import Entries
 from ikl.scoring.findings import Findings
-from ikl.scoring.marginal import induced, within
+from ikl.scoring.marginal import within
 from ikl.scoring.parts import Parents, Parts
 from ikl.scoring.score import Score
 from ikl.scoring.scorer import ZERO, Scorer
@@ -77,7 +77,7 @@ class Ledger:
         """Take a graph's own entropies off its terms in these environments, and add its residual."""
         scorer = self.parts.part(names, graph.nodes)
         if (reference := self.settings.reference) is not None:
-            scorer = Scorer(scorer.envs, replace(scorer.settings, reference=induced(reference, graph.nodes)))
+            scorer = Scorer(scorer.envs, replace(scorer.settings, reference=reference.induced(graph.nodes)))
         families, targets = scorer.families(graph), scorer.layout.targets
         baseline = find_baseline(scorer, Entries(scorer, [graph]))
         entropies = scorer.backend.entropies(families, np.ones(targets.shape, bool))

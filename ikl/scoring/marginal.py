@@ -19,12 +19,6 @@ from ikl.scoring.scorer import Scorer
 from ikl.scoring.settings import Settings
 
 
-def induced(graph: Graph, nodes: Collection[Name]) -> Graph:
-    """The subgraph on some nodes, in canonical order."""
-    inside = set(nodes)
-    return Graph.from_parents({v: [p for p in graph.parents[v] if p in inside] for v in canonical(inside)})
-
-
 def ancestry(graph: Graph, nodes: Iterable[Name]) -> set[Name]:
     """The nodes and their ancestors."""
     found = set(nodes)
@@ -74,7 +68,7 @@ def marginal(model: Model, nodes: Iterable[Name]) -> Model:
     - Z = 0 + 6 X + N(0, 10)
     """
     keep, own = set(matched(Names(model.graph.nodes, "the model"), nodes, "Variable")), mechanisms(model)
-    graph = induced(model.graph, ancestry(model.graph, keep))
+    graph = model.graph.induced(ancestry(model.graph, keep))
     whole = {v for v in keep if keep >= set(graph.parents[v])}
     # The other conditionals do not depend on these mechanisms. Flat ones define them for every value.
     flat = assembled(model, {v: None if v in whole else own[v] for v in graph.nodes})
@@ -116,7 +110,7 @@ class _Padded(Model):
     """Any model on some of its nodes, with the others held at one sampled row."""
 
     def __init__(self, model: Model, nodes: Collection[Name]) -> None:
-        self._model, self.graph = model, induced(model.graph, nodes)
+        self._model, self.graph = model, model.graph.induced(nodes)
         self._rest = model.sample(2).drop(columns=list(nodes))
 
     @property

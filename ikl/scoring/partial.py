@@ -18,7 +18,7 @@ from ikl.core.model import Model
 from ikl.core.names import Name, canonical, listing
 from ikl.scoring.candidates import Candidate, graph_of
 from ikl.scoring.ledger import Ledger
-from ikl.scoring.marginal import ancestry, assembled, induced, marginal, mechanisms
+from ikl.scoring.marginal import ancestry, assembled, marginal, mechanisms
 from ikl.scoring.parts import Parts, grouped, with_parts
 from ikl.scoring.score import Score
 from ikl.scoring.settings import Settings
@@ -57,7 +57,7 @@ def _score(parts: Parts, candidate: Candidate) -> Score:
     closed = {name: _ancestral(graph, cells[name], parts, name) for name in parts.names if name not in joint}
     for nodes, names in grouped(closed, closed.__getitem__).items():
         if nodes:
-            ledger.add_joint(names, induced(graph, nodes))
+            ledger.add_joint(names, graph.induced(nodes))
     ledger.add_terms(graph.parents, model, cells, joint | closed)
     skipped = {name: canonical(parts.observed[name] - cells[name] - set(targets[name])) for name in closed}
     for left, names in grouped(skipped, skipped.__getitem__).items():

@@ -13,7 +13,7 @@ from ikl.core.text import count, with_error
 from ikl.graphs.paths import passing_edges
 from ikl.scoring.candidates import Aligner, Candidate, graph_of
 from ikl.scoring.ledger import Ledger
-from ikl.scoring.marginal import conditionals, induced
+from ikl.scoring.marginal import conditionals
 from ikl.scoring.parts import Parts, with_parts
 from ikl.scoring.score import Score
 from ikl.scoring.settings import Settings
@@ -70,7 +70,7 @@ def _score(parts: Parts, candidate: Candidate, notes: list[str]) -> RestrictedSc
     ledger, targets, checked = Ledger(parts), parts.envs.targets, set()
     ledger.notes += notes
     for seen, names in parts.panels.items():
-        graph = induced(graph_of(candidate), seen)
+        graph = graph_of(candidate).induced(seen)
         edges = passing_edges(graph, [targets[name] for name in names])
         cells = {name: set().union(*edges) - set(targets[name]) for name in names}
         model = conditionals(candidate, graph) if isinstance(candidate, Model) else None
