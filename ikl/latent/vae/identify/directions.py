@@ -160,8 +160,9 @@ def along_effects(y: np.ndarray, design: Design) -> tuple[np.ndarray, list[Famil
     root = np.sqrt(np.maximum(design.sizes, 1))[:, None]
     inputs = np.column_stack([np.ones(len(root)), design.members]) * root
     effects = np.linalg.lstsq(inputs, design.sums(white @ y) / root)[0][1:]
-    cells, left, chosen = design.sizes @ design.members, effects.copy(), []
-    for k in np.argsort(-cells * (effects**2).sum(1)):
+    cells, left = design.sizes @ design.members, effects.copy()
+    chosen: list[int] = []
+    for k in np.argsort(-cells * (effects**2).sum(1)).tolist():
         new = left[k] @ left[k]
         if cells[k] * new > 2 * (len(y) - len(chosen)) + CLEAR and new > effects[k] @ effects[k] / 4:
             chosen.append(k)
