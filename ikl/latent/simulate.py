@@ -28,7 +28,11 @@ _CURVES: tuple[Map, ...] = (
 
 @dataclass(frozen=True)
 class Effect:
-    """What a label does: U = mechanism(parents) + shift + scale * noise, without the mechanism if `cut`."""
+    """What a label does: U = mechanism(parents) + shift + scale * noise, without the mechanism if `cut`.
+
+    >>> Effect("U0", shift=2.0).scale
+    1.0
+    """
 
     latent: str
     shift: float = 0.0

@@ -24,7 +24,7 @@ def peer_rows(part):
             peak = f"{tracemalloc.get_traced_memory()[1] / 1e6:,.0f} MB"
             tracemalloc.stop()
         ratio = row["peer_s"] / row["ours_s"]
-        verdict = f"{row['target']}x" + " (missed)" * (ratio < row["target"])
+        verdict = f"{row['target']}x" + (" (missed)" if ratio < row["target"] else "")
         cells = [
             row["work"],
             row["peer"],

@@ -9,15 +9,17 @@ import ikl
 from ikl.io.targets import read_targets
 from tests.benchmarks.timing import timed
 
-TIMED = 8  # of DoWhy's independence tests
+TIMED = 5  # of DoWhy's independence tests
 
 
 def dowhy_seconds(graph, values):
     """List the tests that a default run makes, time some, and scale as if all cores shared them perfectly."""
+    from dowhy.gcm import config
     from dowhy.gcm.falsify import falsify_graph
     from dowhy.gcm.independence_test import kernel_based
     from threadpoolctl import threadpool_limits
 
+    config.set_default_n_jobs(1)
     tests = []
 
     def note(*columns):

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 
@@ -41,6 +42,9 @@ def jobs(folder, nodes, experiments, rows, candidates):
     pd.DataFrame(listed, columns=["environment", "target"]).to_csv(hit, index=False)
     for path, one in zip(paths, graphs.values()):
         pd.DataFrame(one.edges, columns=["from", "to"]).to_csv(path, index=False)
+    nx.write_gml(
+        graph.to_networkx(), whole := folder / "graph.gml"
+    )  # an edge list would lose isolated targets
 
     def envs():
         return ikl.Environments.from_frame(frame, "env", targets)
@@ -74,8 +78,8 @@ def jobs(folder, nodes, experiments, rows, candidates):
         "`save`, the report": lambda: board.save(folder / "report.html"),
         "`ikl --version`": lambda: command("--version"),
         "`ikl score`": lambda: command("score", table, *paths, *data),
-        "`ikl verify`": lambda: command("verify", paths[0], *data[2:]),
-        "`ikl suggest`": lambda: command("suggest", paths[0], *data[2:]),
+        "`ikl verify`": lambda: command("verify", whole, *data[2:]),
+        "`ikl suggest`": lambda: command("suggest", whole, *data[2:]),
         "`ikl orient`": lambda: command("orient", table, paths[0], *data),
     }
 

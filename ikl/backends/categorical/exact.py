@@ -40,7 +40,7 @@ class ExactCategorical(Backend):
 
     def __init__(self, envs: Environments) -> None:
         self.layout = Layout(envs)
-        self.draws = min(max(2 * len(self.layout.variables), 64), 512)
+        self.draws = min(max(len(self.layout.variables), 32), 512)
         self._models = [_categorical(envs.sources[name]) for name in self.layout.environments]
         self._tables = [self._ordered(model) for model in self._models]
         self._axes = stacking.Axes(self.layout, self._models)
@@ -107,7 +107,8 @@ class ExactCategorical(Backend):
         return _common([tables[node] for tables in compress(self._tables, used)])
 
     def _screens(self, family: Family) -> bool:
-        return all(network.screens(family) for network in self._networks)
+        first, *others = self._networks
+        return first.screens(family) and (not others or all(network.screens(family) for network in others))
 
     def _compute(self, families: Sequence[Family], fit: Fit) -> None:
         """Fill in the entropies and cross-entropies that are not known yet."""

@@ -98,7 +98,11 @@ class _Stack:
         shape = [len(self.axes.states[v]) for v in scope]
         afford(int(np.prod(shape)) * len(self.changes))
         stacked = np.empty((*shape, len(self.changes)))
-        for column, changed in enumerate(self.changes.values()):
-            own, values = self.axes.factor(node, changed[node]) if node in changed else base
-            stacked[..., column] = values.reshape([size if v in own else 1 for v, size in zip(scope, shape)])
+        changed = {at: tables[node] for at, tables in enumerate(self.changes.values()) if node in tables}
+        parts = [
+            (slice(None), base),
+            *((slice(at, at + 1), self.axes.factor(node, t)) for at, t in changed.items()),
+        ]
+        for columns, (own, values) in parts:
+            stacked[..., columns] = values.reshape([*(n if v in own else 1 for v, n in zip(scope, shape)), 1])
         return scope, stacked
