@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ikl.backends.layout import Family
 from ikl.core.graph import reachable
-from ikl.scoring.order_search import Costs, Parents, toggled
+from ikl.graphs.order_search import Costs, Parents, toggled
 
 Pair = tuple[int, int]
 

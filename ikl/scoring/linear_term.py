@@ -19,7 +19,7 @@ from ikl.backends.layout import Family
 from ikl.backends.ridge import Ridge
 from ikl.backends.rows import Rows
 from ikl.core.environments import generator
-from ikl.scoring.order_search import topological_order
+from ikl.graphs.order_search import topological_order
 from ikl.scoring.terms import Density, PerRow
 
 FOLDS = 5

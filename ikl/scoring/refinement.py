@@ -18,6 +18,7 @@ from ikl.core.names import listing
 from ikl.core.text import count
 from ikl.graphs.directing import directed_part, extensible
 from ikl.graphs.members import BUDGET, INFINITE
+from ikl.graphs.order_search import OrderSearch, toggled
 from ikl.graphs.verification import verify
 from ikl.scoring import own_cells
 from ikl.scoring.best_member import class_extremes
@@ -25,7 +26,6 @@ from ikl.scoring.edits import Edit, Pair, edges_of, edit_path
 from ikl.scoring.family_index import FamilyIndex
 from ikl.scoring.joint_entropy import changed_cells
 from ikl.scoring.margins import margins
-from ikl.scoring.order_search import OrderSearch, toggled
 from ikl.scoring.orientation import orient
 from ikl.scoring.results.refinement import Refinement
 from ikl.scoring.scorer import Scorer, exact_if_possible

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from ikl.backends.base import SampleBackend
 from ikl.backends.layout import Family
 from ikl.core.graph import Graph, reachable
-from ikl.scoring.order_search import TINY, Costs, OrderSearch, Parents
+from ikl.graphs.order_search import TINY, Costs, OrderSearch, Parents
 from ikl.scoring.scorer import Scorer
 
 NEIGHBOURS = 10  # the most associated variables, which a node may take as parents from the start

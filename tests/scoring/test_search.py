@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ikl
-from ikl.scoring.order_search import OrderSearch
+from ikl.graphs.order_search import OrderSearch
 from ikl.scoring.scorer import Scorer
 from ikl.scoring.settings import Settings
 from ikl.scoring.structure_search import best_acyclic_subgraph, best_dag, best_of_both, search_costs

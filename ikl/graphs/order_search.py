@@ -12,7 +12,6 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ikl.backends.layout import Family
 from ikl.core.graph import reachable
 from ikl.core.progress import progress
 
@@ -21,6 +20,7 @@ TINY = 1e-10  # a smaller saving is rounding error
 
 T = TypeVar("T")
 Parents = tuple[int, ...]
+Family = tuple[int, Parents]
 Costs = Callable[[Sequence[Family]], np.ndarray]
 Step = Generator[list[Family], None, T]
 
