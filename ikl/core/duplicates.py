@@ -1,4 +1,8 @@
-"""Rows that are copies of others. They carry no evidence, but would count as if they did."""
+"""Rows that are copies of others. They carry no evidence, but would count as if they did.
+
+Rows are copies if two measurements hardly tie but where whole rows do, or if each of many distinct rows
+recurs a multiple of the same number of times and they form no full factorial design.
+"""
 
 from math import prod
 

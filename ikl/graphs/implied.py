@@ -2,6 +2,10 @@
 
 Each loop is made a bidirected clique with the parents of all its nodes (Spirtes 1995). The distribution then
 factorises over districts, each of which changes only where one of its nodes is a target (Tian and Pearl 2002).
+
+Order the strongly connected components, causes first. Among the nodes up to v's component, let T(v) be those
+that bidirected edges and shared components join to v. Then v's parents are the earlier nodes among T(v) and
+its parents, and v counts as a target wherever a node of T(v) is one.
 """
 
 from collections import Counter

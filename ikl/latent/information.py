@@ -7,6 +7,9 @@ targets. With conditions weighted alike,
 
 The encoder's Jacobian cancels in the ratio, so any two representations share this scale. Each cell is judged
 by densities fitted to other cells, so its mean is at most the mutual information (Barber and Agakov 2003).
+
+Mechanisms are smooth regressions with Student's t noise, cross-fitted in five folds. A fitted share of cells
+shows no condition, so no model falls below 0.
 """
 
 from collections.abc import Mapping, Sequence

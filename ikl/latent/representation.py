@@ -1,4 +1,11 @@
-"""Frozen latents and targets, and whether a graph's score on them can mean anything."""
+"""Frozen latents and targets, and whether a graph's score on them can mean anything.
+
+An active latent varies, is no sum of others, and correlates with a gene. In the paper recipe its posterior
+mean also has 1% of the posterior's variance. The share retained is the upper confidence limit of the latents'
+Mahalanobis distance from the controls, against the largest standardised change of any gene.
+
+The latents are frozen because recomputing them through each graph would give every dense graph one score.
+"""
 
 from collections.abc import Mapping
 

@@ -5,6 +5,9 @@ correlated, and a share R² of one residual that the earlier ones explain is wor
 
 With ẑ predicted by least squares from other rows, the mean of z ẑ estimates R² without bias. A held-out loss would
 pay for the fit's noise as well, which with few rows is most of the gain.
+
+Environments share the term, and those with enough rows also get their own. Its worth is shrunk where it could
+be noise.
 """
 
 from collections.abc import Sequence

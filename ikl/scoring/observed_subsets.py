@@ -3,6 +3,10 @@
 Each environment gives a lower bound on its share. If every target that is ancestral to the observed
 variables is observed with its parents, the bound is the KL between marginals. Otherwise it is the terms of
 the nodes that are observed with their parents, plus the residual of those with no hidden ancestor.
+
+The second rule also applies where a hidden parent cannot be summed out: to a user's own model class, to a
+graph fitted by the nonlinear estimator or with covariates, and to a graph with a mechanism that no
+environment can fit, or only for some of its parents' values.
 """
 
 from dataclasses import replace

@@ -3,6 +3,10 @@
 An experiment on a node's activity frees that node's children. One with unknown targets frees each cell whose
 term is more than the penalty for a mechanism of its own, so that the graph that needs the fewest changes wins
 (the sparse mechanism shift of Perry et al. 2022).
+
+For k parameters and n rows the penalty is (q - k) / 2n, where q is the χ² quantile at which a true graph gets
+any false target 5% of the time. The shared mechanism is refitted without a freed cell's environment. With no
+controls, the largest terms are freed one at a time.
 """
 
 from collections import Counter

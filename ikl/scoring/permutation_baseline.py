@@ -2,6 +2,10 @@
 
 Relabelling makes each family a random node with a random parent set of the same size. So the copies' mean
 IKL depends on the in-degrees alone, and one sample of families per in-degree serves every candidate.
+
+Beside refuted candidates that gain too little, a graph is marked as chance if it is denser than its rivals
+and claims too little to be refuted: one with loops or, under a lower bound and among many nodes, one with a
+slight gain.
 """
 
 from functools import partial

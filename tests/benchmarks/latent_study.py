@@ -1,6 +1,9 @@
 """The figures in docs/latent.md for `rank` and for the paper's preset, over ten seeds.
 
 python -m tests.benchmarks.latent_study [rank] [preset]
+
+`rank` is tried on five kinds of screen, with six latents and 400 cells a condition. Random encoders should
+fall below every component model and classifier. The preset gets 1,024 cells a condition.
 """
 
 import itertools

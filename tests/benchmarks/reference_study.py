@@ -1,4 +1,8 @@
-"""How tight lower bounds are: python -m tests.benchmarks.reference_study"""
+"""How tight lower bounds are: python -m tests.benchmarks.reference_study
+
+A chain is scored alone in worlds with a weak edge between every pair: 15 variables seen through exp or sinh,
+and 60 or 100 variables on fewer rows.
+"""
 
 import numpy as np
 

@@ -1,4 +1,15 @@
-"""Bias-corrected linear-Gaussian estimates from samples."""
+"""Bias-corrected linear-Gaussian estimates from samples.
+
+The log of a residual variance from N rows and k coefficients has the bias ψ((N - k)/2) - log(N/2). That is
+removed from every family and from each environment's log-determinant. A mixture of m environments counts as N
+= m² / Σ(1/n_e) rows. Under fit="observational", the cost of carrying an estimated mechanism to another
+environment is removed too.
+
+With V1 the variance of the mean over rows of log p - log q, and V0 the estimate's variance at IKL = 0, the
+squared standard error is max(V1 - V0/2, V0). That of a difference is V1 on the families that differ, and at
+least the χ² variance of the parameters that differ. V1 uses a subsample spread evenly over the environments,
+or all rows if they are grouped.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property

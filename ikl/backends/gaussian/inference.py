@@ -1,4 +1,9 @@
-"""Tests for linear-Gaussian data: of IKL = 0, and of a change in one mechanism."""
+"""Tests for linear-Gaussian data: of IKL = 0, and of a change in one mechanism.
+
+The estimate is referred to a χ² with its second and third cumulants at IKL = 0. The part of it that comes
+from unequal variances is first rescaled by the residuals' kurtosis, since heavy tails would otherwise refute
+the true graph.
+"""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,24 @@
-"""The default recipe: a VAE whose prior is a structural model, found by a search among its latents."""
+"""The default recipe: a VAE whose prior is a structural model, found by a search among its latents.
+
+1. The VAE starts from factor analysis, with up to eight spare latents, and is trained on the evidence lower
+   bound. Newton steps finish the encoder's estimate, whose errors would pass for edges.
+2. Unless their number is given, the latents are the directions whose signal exceeds their noise on held-out
+   cells.
+3. If there are more such directions than `latents`, or than labels, and products explain them, curved
+   decoders are trained too. Each must gain half a nat per held-out cell.
+4. Latents are found causes first, or along the labels' mean effects, or, where that fits better, by a joint
+   fit of the conditions' covariances for perfect interventions (Squires et al. 2023). Restarts use about
+   5,000 cells, and held-out IKL picks one. They stop when the first half, and at least three, agree. Above 24
+   latents a third are run, at least two.
+5. Each round of the search moves labels, changes parents and refits the latents, on draws from their
+   posterior. A mechanism is a sum of curves and, up to 24 latents, surfaces. An edge needs a log Bayes factor
+   of 5 nats plus 0.002 a cell, and more for a curve or in noisy cells. A share of a label's cells escapes it
+   if that gains 5 nats and fits better than wider noise.
+6. The VAE trains on with that structural model as its prior, and the search goes on with about 12,000 cells.
+7. Cells are simulated from the model, encoded and searched again; the networks are not retrained. Without
+   edges, they show what the method invents, and edges no stronger than that are dropped. With the graph and
+   two planted edges, they show what it misses.
+"""
 
 from dataclasses import replace
 from functools import partial

@@ -1,4 +1,8 @@
-"""The discrepancy VAE as published, as a recipe."""
+"""The discrepancy VAE as published, as a recipe.
+
+Beyond the paper, reconstruction and KL are both per gene, under normal noise with a quarter of the controls'
+mean variance, or the latents would collapse. Each label's strength starts at its measured effect.
+"""
 
 from collections.abc import Iterable
 from typing import Any
