@@ -15,7 +15,7 @@ from ikl.core.names import Name
 from ikl.core.streams import Streamed
 from ikl.io.files import FilePath, suffix
 from ikl.io.interventions import read_interventions
-from ikl.io.models import as_model
+from ikl.io.models import Converted, as_model
 from ikl.io.networks import MODEL_FILES, SHARED_ENDINGS, read_model
 from ikl.io.tables.loading import labelled, separate
 from ikl.io.tables.opening import as_source
@@ -67,7 +67,8 @@ class Environments(environments.Environments):
                 "For one table with a column of labels, use Environments.from_frame."
             )
         options = TableSettings.among(locals())
-        converted = {name: _converted(name, source, options) for name, source in sources.items()}
+        cpds: Converted = {}
+        converted = {name: _converted(name, source, options, cpds) for name, source in sources.items()}
         ready = separate(converted, options, read_targets(targets, encoding))
         ready["notes"] = [*notes, *ready["notes"]]
         super().__init__(**ready)
@@ -190,12 +191,14 @@ def _labels_rows(env: Any, frame: Any) -> bool:
     return isinstance(env, pd.Series | pd.Categorical | np.ndarray) and len(env) == len(frame)
 
 
-def _converted(name: Name, data: Any, options: TableSettings) -> TableSource | Model | Streamed:
+def _converted(
+    name: Name, data: Any, options: TableSettings, cpds: Converted
+) -> TableSource | Model | Streamed:
     if isinstance(data, Model | Streamed):
         return data
     if isinstance(data, str | PathLike) and suffix(data) in (*MODEL_FILES, *SHARED_ENDINGS):
         return read_model(data, encoding=options.encoding)
-    source = as_source(data, options) or as_model(data)
+    source = as_source(data, options) or as_model(data, converted=cpds)
     if source is None:
         raise IKLError(
             f"Environment {str(name)!r} must be a table, a path or a model, not a {type(data).__name__}."

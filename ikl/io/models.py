@@ -10,13 +10,17 @@ from ikl.backends.custom import CustomModel
 from ikl.backends.gaussian.model import GaussianModel, Linear
 from ikl.core.errors import IKLError
 from ikl.core.model import Model
-from ikl.core.names import listing
+from ikl.core.names import Name, listing
 from ikl.io.graphs import as_graph
 from ikl.io.networks import is_model_file, read_model
 
+Converted = dict[Name, tuple[object, Linear | Table]]  # by node: what a CPD held, and its mechanism
 
-def as_model(obj: Any, encoding: str | None = None) -> Model | None:
+
+def as_model(obj: Any, encoding: str | None = None, converted: Converted | None = None) -> Model | None:
     """`obj` as one of our models, or None if it is no more than a graph.
+
+    The environments of one system share most CPDs. Calls that share `converted` convert each of those once.
 
     >>> as_model([("a", "b")]) is None
     True
@@ -26,7 +30,7 @@ def as_model(obj: Any, encoding: str | None = None) -> Model | None:
     if isinstance(obj, str | PathLike):
         return read_model(obj, encoding=encoding) if is_model_file(obj, encoding) else None
     if isinstance(cpds := getattr(obj, "cpds", None), list) and cpds:
-        return _from_pgmpy(obj)
+        return _from_pgmpy(obj, {} if converted is None else converted)
     if hasattr(obj, "cpt") and hasattr(obj, "variableFromName"):
         return CategoricalModel(
             {obj.variable(i).name(): _agrum_table(obj.cpt(i)) for i in sorted(obj.nodes())}
@@ -68,8 +72,8 @@ def _linear(cpd: Any) -> Linear:
 
 def _table(cpd: Any) -> Table:
     states = {node: cpd.state_names[node] for node in cpd.variables}
-    values = cpd.values.detach().cpu() if hasattr(cpd.values, "detach") else cpd.values
-    return Table(states.pop(cpd.variable), np.moveaxis(np.asarray(values), 0, -1), states)
+    values = np.asarray(cpd.values.detach().cpu() if hasattr(cpd.values, "detach") else cpd.values)
+    return Table(states.pop(cpd.variable), values.transpose(*range(1, values.ndim), 0), states)
 
 
 def _agrum_table(cpt: Any) -> Table:
@@ -77,17 +81,26 @@ def _agrum_table(cpt: Any) -> Table:
     return Table(own.labels(), cpt.toarray(), {parent.name(): parent.labels() for parent in parents})
 
 
-def _from_pgmpy(network: Any) -> Model:
-    found = {cpd.variable: as_mechanism(cpd) for cpd in network.cpds}
+def _mechanism(cpd: Any, converted: Converted) -> Linear | Table:
+    values = getattr(cpd, "values", None)
+    if not isinstance(values, np.ndarray):
+        return as_mechanism(cpd)
+    content = cpd.variables, cpd.state_names, values.dtype, values.tobytes()
+    if cpd.variable not in converted:
+        converted[cpd.variable] = content, as_mechanism(cpd)
+    first, mechanism = converted[cpd.variable]
+    return mechanism if content == first else as_mechanism(cpd)
+
+
+def _from_pgmpy(network: Any, converted: Converted) -> Model:
+    found = {cpd.variable: _mechanism(cpd, converted) for cpd in network.cpds}
     if missing := [node for node in network if node not in found]:
         raise IKLError(f"The network has no CPD for {listing(missing)}. Add it, or pass the graph alone.")
-    for node in network:
-        mechanism = found[node]
-        parents = mechanism.weights if isinstance(mechanism, Linear) else mechanism.parents
-        if set(parents) != set(network.predecessors(node)):
-            raise IKLError(
-                f"The CPD of {str(node)!r} is given [{listing(parents)}], but its parents in the network are "
-                f"[{listing(network.predecessors(node))}]. Make them agree."
-            )
     mechanisms: dict[Any, Any] = {node: found[node] for node in network}
+    for node, mechanism in mechanisms.items():
+        if set(mechanism.parents) != set(network.predecessors(node)):
+            raise IKLError(
+                f"The CPD of {str(node)!r} is given [{listing(mechanism.parents)}], but its parents in the "
+                f"network are [{listing(network.predecessors(node))}]. Make them agree."
+            )
     return CategoricalModel(mechanisms) if isinstance(mechanism, Table) else GaussianModel(mechanisms)

@@ -217,6 +217,21 @@ def test_pgmpy_objects():
         as_model(linear)
 
 
+def test_pgmpy_environments_share_the_tables_that_are_equal_and_no_others():
+    networks = {name: LAWN.to_pgmpy() for name in ("obs", "same", "values", "states")}
+    networks["values"].get_cpds("rain").values[:] = 0.5
+    for node in ("rain", "wet"):  # the same numbers now mean something else
+        networks["states"].get_cpds(node).state_names["rain"] = ["yes", "no"]
+    networks["cut"] = LAWN.intervene(ikl.do("wet", "dry")).to_pgmpy()
+    envs = ikl.Environments(networks, dict.fromkeys(networks, ()))
+    for name, network in networks.items():
+        assert dict(envs[name].mechanisms) == dict(as_model(network).mechanisms)
+    assert envs["same"].mechanisms["wet"] is envs["obs"].mechanisms["wet"]
+    networks["same"].remove_edge("rain", "wet")
+    with pytest.raises(ikl.IKLError, match="its parents in the network"):
+        ikl.Environments(networks, dict.fromkeys(networks, ()))
+
+
 def test_a_users_own_model_and_plain_graphs():
     class Own:
         graph = "[rain][hose][wet|rain:hose]"

@@ -88,7 +88,7 @@ class Table:
 
     def aligned(self, node: Name, states: Mapping[Name, States]) -> "Table":
         """This table of `node`, with names spelled and states ordered as in `states`."""
-        if self.states == states[node] and all(states.get(p) == s for p, s in self.parents.items()):
+        if self.states == states[node] and self.parents.items() <= states.items():
             return self
         spelled = Names(states, "the model").match(self.parents, "Parent")
         positions = []
