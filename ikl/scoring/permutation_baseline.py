@@ -76,7 +76,10 @@ def _savings(index: FamilyIndex) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         *(f for part in random for f in part),
     ]
     pooled = scorer.settings.fit == "pooled" or scorer.layout.partial
-    losses = scorer.approximate_losses(families) if pooled else scorer.losses(families)
+    # The candidates' exact losses are known by now, so only the copies' need a quick stand-in.
+    known = 0 if scorer.sampled or scorer.layout.partial else nodes + len(index.families)
+    quick = scorer.approximate_losses if pooled else scorer.losses
+    losses = np.concatenate([scorer.losses(families[:known]), quick(families[known:])])
     # Every copy has each node once, so only what parents save can differ between copies.
     with np.errstate(invalid="ignore"):
         saved = losses[[node for node, _ in families]] - losses

@@ -9,12 +9,18 @@ from ikl.backends.categorical.inference import BayesNet
 from ikl.backends.categorical.tables import cell_keys, draw
 from ikl.backends.layout import Family
 
-ROWS = (1 << 11, 1 << 16)  # the larger sample is for families that spread the smaller one too thinly
+ROWS = (1 << 11, 1 << 13, 1 << 16)  # the larger samples are for parents whose configurations seldom recur
+THIN = 1 / 32  # occupied cells per row past which the Miller-Madow correction falls short
+RECURRING = 0.15  # the least share of a node's entropy that must show among rows with equal parents
 BATCH = 1 << 17  # codes counted at once: few enough to stay in the processor's cache
 
 
 class SampledInformation:
-    """Mutual information under the pooled fit, with the Miller-Madow correction."""
+    """Mutual information under the pooled fit, with the Miller-Madow correction.
+
+    Parents that spread the rows thinly seem to tell much about any node. There the information is adjusted for
+    chance: it is the node's entropy, times the share by which its loss is less than a shuffled copy's.
+    """
 
     def __init__(self, networks: Sequence[BayesNet], targets: np.ndarray) -> None:
         self._networks, self._targets = networks, targets
@@ -27,14 +33,14 @@ class SampledInformation:
 
     def information(self, families: Sequence[Family]) -> np.ndarray:
         """I(node; parents) = loss(node, no parents) - loss(node, parents), per family."""
-        found, left = np.zeros(len(families)), np.arange(len(families))
-        for rows in ROWS:
-            if len(left):
-                asked = [families[at] for at in left.tolist()]
-                nodes, places = np.unique([node for node, _ in asked], return_inverse=True)
-                losses, filled = self._sample(rows).losses([*asked, *((node, ()) for node in nodes.tolist())])
-                found[left] = losses[len(asked) :][places] - losses[: len(asked)]
-                left = left[filled[: len(asked)] > rows // 3]
+        found, degrees = np.zeros(len(families)), np.array([len(parents) for _, parents in families])
+        for degree in np.unique(degrees):
+            alike = np.flatnonzero(degrees == degree)
+            scopes = np.array([(*families[at][1], families[at][0]) for at in alike.tolist()])
+            for rows in ROWS:
+                if len(alike):
+                    found[alike], unsure = self._sample(rows).information(scopes)
+                    alike, scopes = alike[unsure], scopes[unsure]
         return found
 
 
@@ -44,14 +50,20 @@ class _Sample:
     def __init__(self, networks: Sequence[BayesNet], targets: np.ndarray, rows: int) -> None:
         self._each = max(rows // targets.shape[1], 16)
         self._rows = self._each * targets.shape[1]
-        # Each environment that targets a node has a conditional of its own; the others share block 0.
-        targets = targets[:, [e for network in networks for e in network.environments]]
-        self._blocks = targets.cumsum(1, np.int32) * targets
         self._sizes = np.array([table.shape[-2] for _, table in networks[0].factors], np.int32)
         self._columns = np.concatenate([self._draw(network) for network in networks], 1)
+        # Each environment that targets a node has a conditional of its own, so there its states count anew.
+        targets = targets[:, [e for network in networks for e in network.environments]]
+        self._widths = self._sizes * (targets.sum(1, np.int32) + 1)
+        offsets = targets.cumsum(1) * targets * self._sizes[:, None]
+        self._states = offsets.astype(np.min_scalar_type(self._widths.max())).repeat(self._each, 1)
+        self._states += self._columns
+        self._shuffled = self._states.take(np.random.default_rng(0).permutation(self._rows), 1)
         counts = np.arange(self._rows + 1)
         # H = log N + Σ over occupied cells of (1/2 - n log n) / N, up to a constant. The half is Miller-Madow's.
         self._shares = (counts * -np.log(np.maximum(counts, 1)) + (counts > 0) / 2) / self._rows
+        nodes = np.arange(len(self._sizes))
+        self._entropies = self._losses(self._states, nodes, np.ones_like(nodes))[0]
 
     def _draw(self, network: BayesNet) -> np.ndarray:
         count = len(network.environments)
@@ -62,34 +74,52 @@ class _Sample:
             scope, table = network.factors[node]
             given = [columns[parent] for parent in scope[:-1]] + [environment] * (table.shape[-1] > 1)
             cells = cell_keys(given, (*table.shape[:-2], table.shape[-1]))
-            thresholds = np.moveaxis(table, -2, 0).cumsum(0)[:-1].astype(np.float32)
+            thresholds = table.reshape(-1, *table.shape[-2:]).swapaxes(0, 1)[:-1].cumsum(0).astype(np.float32)
             columns[node] = draw(thresholds, cells, rng.random(len(environment), np.float32))
         return columns
 
-    def losses(self, families: Sequence[Family]) -> np.ndarray:
-        """Each family's pooled loss, and the number of cells that its rows fall in."""
-        found, degrees = np.empty((2, len(families))), np.array([len(parents) for _, parents in families])
+    def information(self, scopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Per row of parents and their node: the information, and whether it needs a larger sample."""
         step = max(BATCH // self._rows, 1)
-        for degree in np.unique(degrees):
-            alike = np.flatnonzero(degrees == degree)
-            scopes = np.array([(*families[at][1], families[at][0]) for at in alike.tolist()])
-            for start in range(0, len(alike), step):
-                found[:, alike[start : start + step]] = self._count(scopes[start : start + step])
-        return found
+        found, unsure = zip(*(self._batch(scopes[at : at + step]) for at in range(0, len(scopes), step)))
+        return np.concatenate(found), np.concatenate(unsure)
 
-    def _count(self, scopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        blocks, sizes = self._blocks[scopes[:, -1]], self._sizes[scopes]
-        codes, cells = blocks.repeat(self._each, 1), blocks.max(1) + 1
-        for variables, size in zip(scopes.T, sizes.T):
-            for at in np.flatnonzero(cells > self._rows):  # renumber the configurations that occur
-                seen, codes[at] = np.unique(codes[at], return_inverse=True)
-                cells[at] = len(seen)
-            codes *= size[:, None]
+    def _batch(self, scopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        nodes, (codes, configurations) = scopes[:, -1], self._configurations(scopes[:, :-1])
+        codes *= self._widths[nodes, None]
+        entropies, unsure = self._entropies[nodes], np.zeros(len(nodes), bool)
+        losses, filled = self._losses(codes + self._states[nodes], nodes, configurations)
+        found = entropies - losses
+        if len(thin := np.flatnonzero(filled > THIN * self._rows)):
+            shuffled = codes[thin] + self._shuffled[nodes[thin]]
+            by_chance = self._losses(shuffled, nodes[thin], configurations[thin])[0]
+            left = np.divide(losses[thin], by_chance, out=np.ones(len(thin)), where=by_chance > 1e-9)
+            found[thin] = entropies[thin] * (1 - left)
+            unsure[thin] = by_chance < RECURRING * entropies[thin] - 1e-9
+        return found, unsure
+
+    def _configurations(self, parents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Per set of parents: each row's configuration, and how many configurations there are."""
+        codes, cells = np.zeros((len(parents), self._rows), np.int32), np.ones(len(parents), int)
+        for variables in parents.T:
+            codes *= self._sizes[variables, None]
             codes += self._columns[variables]
-            cells *= size
-        configurations = cells // sizes[:, -1]
-        counts = np.bincount((codes + starts(cells)[:, None]).ravel(), minlength=cells.sum())
-        above = np.add.reduceat(counts, starts(sizes[:, -1].repeat(configurations)))
-        both = np.add.reduceat(self._shares[counts], starts(cells))
-        parents = np.add.reduceat(self._shares[above], starts(configurations))
-        return both - parents, np.add.reduceat(counts > 0, starts(cells))
+            cells *= self._sizes[variables]
+            for at in np.flatnonzero(cells > self._rows):  # renumber the configurations that occur
+                numbers = np.zeros(cells[at], np.int32)
+                numbers[codes[at]] = 1
+                codes[at] = numbers.cumsum().take(codes[at]) - 1
+                cells[at] = codes[at].max() + 1
+        return codes, cells
+
+    def _losses(
+        self, codes: np.ndarray, nodes: np.ndarray, configurations: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each family's pooled loss, and the number of cells that its rows fall in."""
+        cells, sizes = configurations * self._widths[nodes], self._sizes[nodes]
+        first, conditionals = starts(cells), cells // sizes
+        counts = np.bincount((codes + first.astype(np.int32)[:, None]).ravel(), minlength=cells.sum())
+        above = np.add.reduceat(counts, starts(sizes.repeat(conditionals)))
+        both = np.add.reduceat(self._shares[counts], first)
+        parents = np.add.reduceat(self._shares[above], starts(conditionals))
+        return both - parents, np.add.reduceat(counts > 0, first)
