@@ -27,9 +27,7 @@ def tabulated(
     ]
     index = pd.Index([entrants.names[at] for at in ranking.order], name="name", tupleize_cols=False)
     columns = [column for column in COLUMNS if any(map(column.applies, scores))]
-    table = pd.DataFrame(
-        {column.name: _series(list(map(column.value, standings)), index) for column in columns}
-    )
+    table = pd.DataFrame({c.name: _column(list(map(c.value, standings)), index) for c in columns}, index)
     if truth is not None:
         truth = graph_of(Aligner(envs.variables, envs.lookup)(truth).candidate)
         found = pd.DataFrame([distances(truth, member.graph) for member in entrants.members])
@@ -44,10 +42,10 @@ def tabulated(
     return _with_refused(table, entrants.refused)
 
 
-def _series(values: list[object], index: pd.Index) -> pd.Series:
-    """A column. A class can have more members than a machine number holds."""
+def _column(values: list[object], index: pd.Index) -> list[object] | pd.Series:
+    """A class can have more members than a machine number holds."""
     huge = any(isinstance(value, int) and value >= 2**63 for value in values)
-    return pd.Series(values, index, object if huge else None)
+    return pd.Series(values, index, object) if huge else values
 
 
 def _with_refused(table: pd.DataFrame, refused: Mapping[Name, str]) -> pd.DataFrame:
