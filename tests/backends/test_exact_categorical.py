@@ -7,7 +7,7 @@ from ikl.backends.categorical import elimination, exact, inference, stacking
 from ikl.backends.categorical.exact import ExactCategorical
 from ikl.core.environments import Environments
 from tests.backends import networks as brute
-from tests.worlds import random_table
+from tests.worlds import categorical_model, random_dag, random_table
 
 COIN = ikl.Table(["no", "yes"], [0.5, 0.5])
 
@@ -151,3 +151,29 @@ def test_the_sketch_is_close_and_ignores_every_order(seed, monkeypatch):
     assert ExactCategorical(envs.derived(turned)).approximate_losses(families) == pytest.approx(
         sketch, abs=1e-12
     )
+
+
+def test_parents_with_many_states_seem_to_tell_no_more_than_they_do():
+    rng = np.random.default_rng(3)
+    graph = random_dag(rng, 12, 1.0)
+    truth = categorical_model(rng, graph, {node: list(range(7)) for node in graph.nodes})
+    changes = {"obs": [], **{node: [ikl.do(node, 0)] for node in graph.nodes[:3]}}
+    backend = ExactCategorical(ikl.Environments.from_model(truth, changes))
+    for degree in (2, 3, 4, 5):
+        drawn = [rng.permutation(12).tolist() for _ in range(20)]
+        families = [(nodes[0], tuple(sorted(nodes[1 : degree + 1]))) for nodes in drawn]
+        errors = backend.approximate_losses(families) - backend.losses(families, "pooled")
+        assert abs(errors.mean()) < 0.03
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_product_by_matrices_is_the_plain_one(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(1, 4, 7)
+    scopes = [rng.permutation(7)[: rng.integers(1, 6)].tolist() for _ in range(2)]
+    a, b = ((scope, rng.random((*sizes[scope], 1))) for scope in scopes)
+    lone = set(scopes[0]) ^ set(scopes[1]) if seed % 4 else ()
+    keep = [v for v in {*scopes[0], *scopes[1]} if v in lone or rng.random() < 0.5]
+    plain = elimination.contract(a, b, keep)[1]
+    monkeypatch.setattr(elimination, "WIDE", 0)
+    np.testing.assert_allclose(elimination.contract(a, b, keep)[1], plain, strict=True)

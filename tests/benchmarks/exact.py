@@ -6,6 +6,7 @@ whichever setting is quickest on the first environment: one thread or several, a
 """
 
 import os
+from importlib.resources import files
 from itertools import product
 
 import numpy as np
@@ -16,6 +17,7 @@ from tests.benchmarks.timing import timed
 from tests.worlds import edited
 
 NETWORKS = ("alarm", "hepar2", "andes", "pigs", "munin")
+FROM_PGMPY = ("hailfinder", "hepar2", "win95pts")  # bnlearn's networks of 50 to 100 nodes, which pgmpy ships
 
 
 def experiments(truth, rng):
@@ -116,18 +118,20 @@ def peer_ikl(joint, truth, targets, graphs):
     return [sum(map(losses.get, graph.parents.items())) - least for graph in graphs]
 
 
-def compare_row(name, truth, rng):
+def compare_row(name, truth, rng, from_pgmpy=False):
     models, targets = experiments(truth, rng)
+    given = {env: model.to_pgmpy() for env, model in models.items()} if from_pgmpy else models
     graphs = {f"g{i}": edited(rng, truth.graph, 10) for i in range(10)}
 
     def work():
-        return ikl.compare(ikl.Environments(models, targets), graphs).table
+        return ikl.compare(ikl.Environments(given, targets), graphs).table
 
     ours, table = timed(work, repeats=3)
     theirs, joint = peer(models, [truth.graph, *graphs.values()], small=len(truth.graph.nodes) < 100)
     expected = peer_ikl(joint, truth.graph, targets, graphs.values())
     np.testing.assert_allclose(table.loc[list(graphs), "ikl"], expected, rtol=0, atol=1e-9)
-    return f"Exact IKL, 10 candidates, 21 environments: {name}", ours, theirs, 10, work
+    what = f"Exact IKL{' from pgmpy models' * from_pgmpy}, 10 candidates, 21 environments: {name}"
+    return what, ours, theirs, 12 if from_pgmpy else 10, work
 
 
 def kl_row(name, truth, rng):
@@ -146,11 +150,18 @@ def kl_row(name, truth, rng):
     return f"Exact KL between different graphs: {name}", ours, theirs, 2, work
 
 
-def rows(data, seed=0):
+def cases(data, seed):
     for name in NETWORKS:
         truth = ikl.read_model(data / "networks" / f"{name}.bif.gz")
         for row in (compare_row, kl_row) if name in NETWORKS[2:] else (compare_row,):
-            found = row(name, truth, np.random.default_rng(seed))
-            yield dict(
-                zip(["work", "ours_s", "peer_s", "target", "again"], found), peer="pyAgrum's LazyPropagation"
-            )
+            yield row(name, truth, np.random.default_rng(seed))
+    for name in FROM_PGMPY:
+        truth = ikl.read_model(files("pgmpy") / "utils" / "example_models" / f"{name}.bif.gz")
+        yield compare_row(name, truth, np.random.default_rng(seed), from_pgmpy=True)
+
+
+def rows(data, seed=0):
+    for found in cases(data, seed):
+        yield dict(
+            zip(["work", "ours_s", "peer_s", "target", "again"], found), peer="pyAgrum's LazyPropagation"
+        )

@@ -7,6 +7,7 @@ a last one for the environments, of size 1 where they all agree.
 import heapq
 import math
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from ikl.backends.base import TooLarge
 from ikl.graphs.masks import elements
 
 BUDGET = 1 << 24  # cells in one table: 128 MB
+WIDE = 1 << 9  # cells past which einsum is slow, unless it has the environments for a long inner loop
 Factor = tuple[Sequence[int], np.ndarray]
 ONE: Factor = ((), np.ones(1))
 
@@ -27,9 +29,32 @@ def afford(cells: int) -> None:
 
 def contract(a: Factor, b: Factor, keep: Sequence[int]) -> Factor:
     """The product of two factors, summed over the variables that are not kept."""
-    labels = {v: i for i, v in enumerate({*a[0], *b[0]})}.__getitem__
-    operands: Any = a[1], [*map(labels, a[0]), ...], b[1], [*map(labels, b[0]), ...]
-    return keep, np.einsum(*operands, [*map(labels, keep), ...])
+    (first, x), (second, y) = a, b
+    if (
+        x.shape[-1] == y.shape[-1] == 1
+        and x.size > WIDE
+        and (product := _as_matrices(a, b, keep)) is not None
+    ):
+        return keep, product
+    label = [*{*first, *second}].index
+    operands: Any = x, [*map(label, first), ...], y, [*map(label, second), ...]
+    return keep, np.einsum(*operands, [*map(label, keep), ...])
+
+
+def _as_matrices(a: Factor, b: Factor, keep: Sequence[int]) -> np.ndarray | None:
+    """`contract` in one environment by a matrix product. None if a variable of one factor alone is summed."""
+    left, right = [v for v in a[0] if v not in b[0]], [v for v in b[0] if v not in a[0]]
+    batch, summed = [v for v in keep if v not in left + right], [v for v in a[0] if v not in keep]
+    if len(made := batch + right + left) > len(keep):
+        return None
+    sizes = dict(zip(a[0], a[1].shape)) | dict(zip(b[0], b[1].shape))
+
+    def grouped(factor: Factor, *groups: list[int]) -> np.ndarray:
+        table = factor[1].transpose([*map(factor[0].index, chain(*groups)), -1])
+        return table.reshape([math.prod([sizes[v] for v in group]) for group in groups])
+
+    product = grouped(b, batch, right, summed) @ grouped(a, batch, summed, left)
+    return product.reshape([*map(sizes.__getitem__, made), 1]).transpose([*map(made.index, keep), -1])
 
 
 def order(scopes: Sequence[int], keep: int, sizes: Sequence[int]) -> tuple[list[int], int]:

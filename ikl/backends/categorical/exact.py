@@ -1,15 +1,18 @@
 """Exact family statistics of environments that are all categorical models."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import compress
+from typing import Any, TypeVar
 
 import numpy as np
+from scipy.special import entr
 
 from ikl.backends.base import Backend, Joint
 from ikl.backends.categorical import stacking
 from ikl.backends.categorical.approximate import SampledInformation
+from ikl.backends.categorical.cells import starts
 from ikl.backends.categorical.elimination import afford
 from ikl.backends.categorical.inference import BayesNet
 from ikl.backends.categorical.model import CategoricalModel, Table
@@ -23,6 +26,7 @@ CACHE = 1 << 25  # cells of remembered marginals: 256 MB
 BATCH = 1 << 16  # cells of family marginals that are summarised together
 SMALL = 1 << 12  # configurations of all variables up to which no family is slow
 TINY = np.finfo(float).tiny
+Item = TypeVar("Item", bound=tuple[Any, ...])
 
 
 class ExactCategorical(Backend):
@@ -47,7 +51,7 @@ class ExactCategorical(Backend):
         self._axes = stacking.StateSpace(self.layout, self._models)
         self._pooled = self.layout.weights("pooled")
         self._entropies: dict[Family, np.ndarray] = {}
-        self._crosses: dict[tuple[Family, Fit], np.ndarray] = {}
+        self._crosses: dict[Fit, dict[Family, np.ndarray]] = {"pooled": {}, "observational": {}}
 
     def _ordered(self, model: CategoricalModel) -> list[Table]:
         return list(map(model.mechanisms.__getitem__, self.layout.variables))
@@ -90,9 +94,9 @@ class ExactCategorical(Backend):
             for node in reversed(network.order):
                 self._make_room()
                 table, above = network.factors[node][1], network.marginal(network.parents[node])[1]
-                logs = (table * _log(table)).reshape(-1, *table.shape[-2:])
-                part[node] = np.einsum("pe,pse->e", above.reshape(-1, above.shape[-1]), logs)
-            parts.append(0.0 - part)
+                terms = entr(table).reshape(-1, *table.shape[-2:])
+                part[node] = np.einsum("pe,pse->e", above.reshape(-1, above.shape[-1]), terms)
+            parts.append(part)
         return self._gather(parts)
 
     @cached_property
@@ -113,60 +117,55 @@ class ExactCategorical(Backend):
 
     def _compute(self, families: Sequence[Family], fit: Fit) -> None:
         """Fill in the entropies and cross-entropies that are not known yet."""
-        weights, general = self.layout.weights(fit), []
+        weights, crosses, general = self.layout.weights(fit), self._crosses[fit], []
         for family in dict.fromkeys(families):
-            if (family, fit) in self._crosses:
+            if family in crosses:
                 continue
             if self._screens(family) and self._shared(family[0], weights[family[0]]):
-                self._entropies[family] = self._crosses[family, fit] = self._own_entropies[family[0]]
+                self._entropies[family] = crosses[family] = self._own_entropies[family[0]]
             else:
                 afford(math.prod(self._shape(family)))
                 general.append(family)
-        # Small tables of one shape are handled together, since each array call costs more than they do.
-        batches: dict[tuple[int, ...], dict[Family, np.ndarray]] = {}
-        cells = 0
-        for family in general:
-            joint = self._joint(family)
-            batches.setdefault(joint.shape[1:], {})[family] = joint
-            if (cells := cells + joint.size) > BATCH or family is general[-1]:
-                for batch in batches.values():
-                    self._summarise(batch, fit, weights)
-                batches, cells = {}, 0
+        for batch in _batches((family, self._joint(family)) for family in general):
+            self._summarise(dict(batch), fit, weights)
 
     def _summarise(self, joints: dict[Family, np.ndarray], fit: Fit, weights: np.ndarray) -> None:
         joint, lengths = np.concatenate([*joints.values()]), np.array([*map(len, joints.values())])
-        nodes, starts = np.repeat([node for node, _ in joints], lengths), lengths.cumsum() - lengths
+        nodes, first = np.repeat([node for node, _ in joints], lengths), starts(lengths)
         own = np.einsum("cse,cse->ce", joint, _log(joint / np.maximum(joint.sum(1, keepdims=True), TINY)))
         cross = _cross_entropies(joint, _fitted(joint, weights, self._pooled, nodes))
-        self._entropies.update(zip(joints, 0.0 - np.add.reduceat(own, starts)))
-        self._crosses.update(zip([(family, fit) for family in joints], np.add.reduceat(cross, starts)))
+        zeros = np.zeros(len(self._models))  # spreads a column that all environments share
+        self._entropies.update(zip(joints, zeros - np.add.reduceat(own, first)))
+        self._crosses[fit].update(zip(joints, zeros + np.add.reduceat(cross, first)))
 
     def _conditional(self, family: Family, weights: np.ndarray) -> np.ndarray:
         return _fitted(self._joint(family), weights[None], self._pooled[[family[0]]], np.zeros(1, int))
 
-    def _rows(self, values: Sequence[np.ndarray | float]) -> np.ndarray:
-        table = np.empty((len(values), len(self._models)))
-        for row, value in zip(table, values):
-            row[:] = value
-        return table
+    def _rows(self, rows: Sequence[np.ndarray]) -> np.ndarray:
+        return np.array(rows).reshape(-1, len(self._models))
 
     def entropies(self, families: Sequence[Family], where: np.ndarray) -> np.ndarray:
-        wanted = [f for f in compress(families, where.sum(1)) if f not in self._entropies]
+        wanted = [f for f in compress(families, where.sum(1).tolist()) if f not in self._entropies]
         self._compute(wanted, "pooled")
-        return self._rows([self._entropies.get(family, np.nan) for family in families])
+        unread = np.full(len(self._models), np.nan)
+        return self._rows([self._entropies.get(family, unread) for family in families])
 
     def cross_entropies(self, families: Sequence[Family], fit: Pool) -> np.ndarray:
-        if not isinstance(fit, str):
-            fitted = map(self._conditional, families, self.layout.pool(families, fit))
-            return self._rows([_cross_entropies(self._joint(f), q).sum(0) for f, q in zip(families, fitted)])
-        self._compute(families, fit)
-        return self._rows([self._crosses[family, fit] for family in families])
+        if isinstance(fit, str):
+            self._compute(families, fit)
+            return self._rows([self._crosses[fit][family] for family in families])
+        crosses = np.empty((len(families), len(self._models)))
+        for row, family, weights in zip(crosses, families, self.layout.pool(families, fit)):
+            row[:] = _cross_entropies(self._joint(family), self._conditional(family, weights)).sum(0)
+        return crosses
 
     def model_cross_entropies(self, model: Model) -> np.ndarray:
         tables, crosses = self._ordered(_categorical(model)), self._own_entropies.copy()
-        for node, (table, own) in enumerate(zip(tables, self._unchanged)):
-            if table != own:
-                crosses[node] = _cross_entropies(*self._against(node, table)).sum(0)
+        differing = [node for node, (table, own) in enumerate(zip(tables, self._unchanged)) if table != own]
+        for batch in _batches((node, *self._against(node, tables[node])) for node in differing):
+            nodes, joints, values = zip(*batch)
+            cross = _cross_entropies(np.concatenate(joints), np.concatenate(values))
+            crosses[list(nodes)] = np.add.reduceat(cross, starts(np.array([*map(len, joints)])))
         return crosses
 
     def _against(self, node: int, table: Table) -> tuple[np.ndarray, np.ndarray]:
@@ -226,6 +225,18 @@ def _categorical(model: object) -> CategoricalModel:
     if not isinstance(model, CategoricalModel):
         raise IKLError("The environments are categorical, so the model must be categorical too.")
     return model
+
+
+def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
+    """Items whose second parts, marginals, stack. Each array call costs more than a small table does."""
+    batches: dict[tuple[int, ...], list[Item]] = {}
+    cells = 0
+    for item in items:
+        batches.setdefault(item[1].shape[1:], []).append(item)
+        if (cells := cells + item[1].size) > BATCH:
+            yield from batches.values()
+            batches, cells = {}, 0
+    yield from batches.values()
 
 
 def _common(tables: Sequence[Table]) -> Table | None:

@@ -57,7 +57,7 @@ class BayesNet(MaskedDag):
             scope = elements(wanted)
             if wanted in self._wider:
                 self._remember(wanted, contract(self._wider[wanted], ONE, scope))
-            elif math.prod([self.sizes[v] for v in scope]) > self._narrow:
+            elif math.prod(map(self.sizes.__getitem__, scope)) > self._narrow:
                 return self._remember(variables, self._eliminate(elements(variables)))
             else:
                 first, second, node = self._step(wanted, scope)

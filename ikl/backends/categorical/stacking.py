@@ -37,8 +37,9 @@ class StateSpace:
         values = reindexed(
             table.probabilities, map(self._positions, scope, (*table.parents.values(), table.states))
         )
-        axes = [*sorted(range(len(scope) - 1), key=scope.__getitem__), len(scope) - 1]
-        return [scope[axis] for axis in axes], np.ascontiguousarray(values.transpose(axes))[..., None]
+        if (ordered := [*sorted(scope[:-1]), node]) != scope:
+            values = np.ascontiguousarray(values.transpose([*map(scope.index, ordered)]))
+        return ordered, values[..., None]
 
     def _positions(self, v: int, states: States) -> np.ndarray | None:
         if states == self.states[v]:
