@@ -12,7 +12,6 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ikl.core.graph import reachable
 from ikl.core.progress import progress
 
 PACE = 0.5  # a round changes only the parents that save this share of what its best change saves
@@ -30,15 +29,15 @@ class Move(NamedTuple):
 
     saving: float
     node: int
-    place: int
+    place: float
     parents: dict[int, Parents]
 
 
 class OrderSearch:
     """A DAG under improvement. It keeps the `required` parents, which the start must have.
 
-    A moving node turns back after passing `patience` edges in a row for nothing, and the search ends once that
-    many orders of one DAG offer no move.
+    A moving node turns back after passing `patience` edges in a row for nothing. It rests once that many orders
+    have offered it no move, until a family near it changes.
 
     >>> search = OrderSearch(lambda families: np.array([-(i + 1) * len(p) for i, p in families]), [(1,), ()])
     >>> search.run([{1}, {0}])
@@ -56,48 +55,58 @@ class OrderSearch:
         self._costs, self._cost = costs, dict[Family, float]()
         self._required = required or [()] * len(start)
         self._rng = np.random.default_rng(0)
+        self._allowed = [set[int]() for _ in start]
+        self._linked = [set[int]() for _ in start]
+        self._tries: dict[int, int] = {}  # the orders left to each node that is not resting
+        self._place: list[float] = []  # only its order among linked nodes matters
+        self._random = False
+        self._batches = progress(count(), "Searching")
 
     def run(self, allowed: Sequence[Collection[int]]) -> list[Family]:
-        """Go on until no move helps. `allowed` has the parents that each node may gain."""
-        self._allowed = [{*some, *parents} for some, parents in zip(allowed, self.parents)]
-        self._linked = [set(some) for some in self._allowed]
-        for node, some in enumerate(self._allowed):
-            for parent in some:
+        """Go on until no move helps. `allowed` has the parents that each node may gain from now on."""
+        for node, (some, parents) in enumerate(zip(allowed, self.parents)):
+            for parent in {*some, *parents} - self._allowed[node]:
+                self._allowed[node].add(parent)
+                self._linked[node].add(parent)
                 self._linked[parent].add(node)
+                self._tries[node] = self._tries[parent] = self._patience
         self._helpful: dict[Family, dict[int, float]] = {}
-        idle = 0
-        for _ in progress(count(), "Searching"):
+        self._exchanged: dict[tuple[Family, Family], tuple[float, Parents, Parents]] = {}
+        self._left: set[Family] = set()  # for equivalent ones
+        while True:
             if not self._change_parents():
-                idle = 0 if self._move_nodes() else idle + 1
-            if idle == self._patience:
-                break
-        return list(enumerate(self.parents))
+                if not self._tries:
+                    return list(enumerate(self.parents))
+                self._move_nodes()
+
+    def _improve(self, node: int, parents: Parents) -> None:
+        """Give a node better parents, and wake it with its neighbours."""
+        if parents != self.parents[node]:
+            children = (other for other in self._linked[node] if node in self.parents[other])
+            woken = [node, *parents, *self.parents[node], *children]
+            self._tries.update(dict.fromkeys(woken, self._patience))
+            self.parents[node] = parents
 
     def _together(self, steps: Sequence[Step[T]]) -> list[T]:
         """The steps' results. The families that they wait for are evaluated in common batches."""
-        results: dict[int, T] = {}
-        waiting = dict(enumerate(steps))
-        while waiting:
-            needed: dict[Family, None] = {}
-            for at, step in list(waiting.items()):
-                try:
-                    needed.update(dict.fromkeys(next(step)))
-                except StopIteration as end:
-                    results[at] = end.value
-                    del waiting[at]
-            if needed:
-                self._cost.update(zip(needed, self._costs(list(needed)).tolist()))
-        return [results[at] for at in range(len(steps))]
+        all_steps = _in_step(steps)
+        try:
+            while True:
+                needed = list(dict.fromkeys(next(all_steps)))
+                self._cost.update(zip(needed, self._costs(needed).tolist()))
+                next(self._batches)
+        except StopIteration as end:
+            return list(end.value)
 
     def _savings(self, family: Family, offered: Iterable[int]) -> Step[dict[int, float]]:
         """What it saves to add an offered parent or to drop one, where it saves anything."""
-        node, parents = family
-        changes = sorted(self._allowed[node].intersection(offered).union(parents) - {*self._required[node]})
-        options = [(node, toggled(parents, other)) for other in changes]
-        if new := [option for option in (family, *options) if option not in self._cost]:
+        (node, parents), cost = family, self._cost
+        changes = self._allowed[node].intersection(offered).union(parents).difference(self._required[node])
+        options = {other: (node, toggled(parents, other)) for other in sorted(changes)}
+        if new := [option for option in (family, *options.values()) if option not in cost]:
             yield new
-        savings = (self._cost[family] - self._cost[option] for option in options)
-        return {other: saving for other, saving in zip(changes, savings) if saving > TINY}
+        now = cost[family]
+        return {other: now - cost[option] for other, option in options.items() if now - cost[option] > TINY}
 
     def _change_parents(self) -> bool:
         """Add or drop one parent per node, best first, where that closes no cycle.
@@ -112,8 +121,10 @@ class OrderSearch:
         for step, node, other in sorted(changes):
             if step > bar:
                 break
-            if node not in changed and node not in reachable(self.parents, {other} - {*self.parents[node]}):
-                self.parents[node] = toggled(self.parents[node], other)
+            if node in changed:
+                continue
+            if other in self.parents[node] or not descends(self.parents, other, node):
+                self._improve(node, toggled(self.parents[node], other))
                 changed.add(node)
                 bar = bar or PACE * step
         return bool(changed)
@@ -124,58 +135,119 @@ class OrderSearch:
             parents, offered = toggled(parents, max(savings, key=savings.__getitem__)), savings
         return parents
 
-    def _exchange(self, first: Family, second: Family) -> Step[list[Family]]:
-        """Two families that are next in the order, once the second node has come before the first.
+    def _exchange(self, first: Family, second: Family) -> Step[tuple[float, Parents, Parents]]:
+        """What it saves that the second of two nodes comes before the first, and the parents that they then have.
 
         Reversing an edge calls for no parents but those that its ends had (Chickering 1995).
         """
         (a, above_a), (b, above_b) = first, second
+        # The reversed edge comes first, since the other parents may be worth nothing without it.
+        steps = [self._select(a, toggled(above_a, b) if b in self._allowed[a] else above_a, above_b)]
         if a in above_b:
-            second = b, (yield from self._select(b, toggled(above_b, a), above_a))
-        return [(a, (yield from self._select(a, above_a, [b, *above_b]))), second]
+            steps.append(self._select(b, toggled(above_b, a), above_a))
+        now_a, now_b, *_ = *(yield from _in_step(steps)), above_b
+        cost = self._cost
+        return (cost[first] - cost[a, now_a]) + (cost[second] - cost[b, now_b]), now_a, now_b
 
     def _slide(self, node: int, direction: int) -> Step[Move]:
-        """The best place for a node on one side of where it is."""
-        place, changed = self._place, {node: self.parents[node]}
+        """The best place for a node on one side of where it is, or else the furthest that costs nothing."""
+        place, parents, changed = self._place, self.parents, {node: self.parents[node]}
         best, saving, fruitless = Move(0.0, node, place[node], {}), 0.0, 0
-        ahead = [other for other in self._linked[node] if (place[other] - place[node]) * direction > 0]
-        for other in sorted(ahead, key=place.__getitem__, reverse=direction < 0):
-            a, b = (node, other)[::direction]
-            old = [(i, changed.get(i, self.parents[i])) for i in (a, b)]
+        here = place[node] * direction
+        ahead = [other for other in self._linked[node] if place[other] * direction > here]
+        ahead.sort(key=place.__getitem__, reverse=direction < 0)
+        for at, other in enumerate(ahead, 1):
+            first, second = ((node, changed[node]), (other, parents[other]))[::direction]
+            a, b = first[0], second[0]
             # Passing a node matters if an edge joins them, or if only a cycle has kept one out.
-            if a not in old[1][1] and b not in self._helpful.get((a, self.parents[a]), ()):
+            if a not in second[1] and b not in self._helpful.get((a, parents[a]), ()):
                 continue
             if a in self._required[b] or fruitless == self._patience:
                 break
-            new = yield from self._exchange(*old)
-            saving += sum(self._cost[was] - self._cost[now] for was, now in zip(old, new))
-            changed.update(new)
+            if (first, second) not in self._exchanged:
+                self._exchanged[first, second] = yield from self._exchange(first, second)
+            step, changed[a], changed[b] = self._exchanged[first, second]
+            saving += step
             fruitless += 1
-            if saving > best.saving + TINY:
-                best, fruitless = Move(saving, node, place[other], dict(changed)), 0
+            if saving > best.saving + TINY or (best.saving < TINY and abs(saving) < TINY / 100):
+                beyond = place[ahead[at]] if at < len(ahead) else place[other] + direction
+                between = (place[other] + beyond) / 2
+                if place[other] != between != beyond:
+                    best, fruitless = Move(saving, node, between, dict(changed)), 0
         return best
 
-    def _move_nodes(self) -> bool:
-        """Make the moves that help, best first. One that an earlier move has unsettled waits for a later round."""
-        # A node meets its neighbours in the order's sequence, so another order of the DAG opens other moves.
-        order = topological_order(self.parents, self._rng.permutation(len(self.parents)).tolist())
-        self._place: list[int] = np.argsort(order).tolist()
-        slides = [(node, direction) for node in order for direction in (-1, 1)]
+    def _new_order(self) -> None:
+        """A node meets its neighbours in the order's sequence, so another order of the DAG opens other moves.
+
+        Random orders alternate with ones that reverse the last as far as the edges allow.
+        """
+        self._random = not self._random
+        ranks = self._rng.permutation(len(self.parents)) if self._random else -np.array(self._place)
+        self._place = np.argsort(topological_order(self.parents, ranks.tolist())).tolist()
+
+    def _move_nodes(self) -> None:
+        """Make the moves that help, best first, and some that cost nothing."""
+        self._new_order()
+        slides = [(node, direction) for node in sorted(self._tries) for direction in (-1, 1)]
+        self._tries = {node: left - 1 for node, left in self._tries.items() if left > 1}
         moves = self._together([self._slide(*slide) for slide in slides])
-        helpful = sorted((-move.saving, slide) for move, slide in zip(moves, slides) if move.saving > 0)
-        for _, slide in helpful:
+        for cost, slide in sorted(
+            (-move.saving, slide) for move, slide in zip(moves, slides) if move.parents
+        ):
+            if cost < -TINY:
+                self._tries.setdefault(slide[0], 1)
+            # An earlier move may have unsettled this one. If it then needs new families, it waits for a later round.
             try:
                 next(self._slide(*slide))
             except StopIteration as end:
-                move: Move = end.value
-                order.insert(move.place, order.pop(self._place[move.node]))
-                self._place = np.argsort(order).tolist()
-                for node, parents in move.parents.items():
-                    self.parents[node] = parents
-        return bool(helpful)
+                self._make(end.value)
+
+    def _make(self, move: Move) -> None:
+        """A move that saves nothing leads to an equivalent DAG, where better ones may start. It never leads back."""
+        if move.saving > TINY:
+            for node, parents in move.parents.items():
+                self._improve(node, parents)
+        elif self._left.isdisjoint(move.parents.items()):
+            for node, parents in move.parents.items():
+                if parents != self.parents[node]:
+                    self._left.add((node, self.parents[node]))
+                self.parents[node] = parents
+        else:
+            return
+        self._place[move.node] = move.place
 
 
-def topological_order(parents: Sequence[Parents], ranks: Sequence[int]) -> list[int]:
+def _in_step(steps: Sequence[Step[T]]) -> Step[list[T]]:
+    """One step made of several, which wait for their families together."""
+    results: dict[int, T] = {}
+    waiting = dict(enumerate(steps))
+    while waiting:
+        needed: list[Family] = []
+        for at, step in list(waiting.items()):
+            try:
+                needed += next(step)
+            except StopIteration as end:
+                results[at] = end.value
+                del waiting[at]
+        if needed:
+            yield needed
+    return [results[at] for at in range(len(steps))]
+
+
+def descends(parents: Sequence[Collection[int]], node: int, ancestor: int) -> bool:
+    """Whether a path leads from `ancestor` to `node`. The nearest ancestors are tried first."""
+    seen, queue = {node}, [node]
+    for above in map(parents.__getitem__, queue):
+        if ancestor in above:
+            return True
+        for parent in above:
+            if parent not in seen:
+                seen.add(parent)
+                queue.append(parent)
+    return False
+
+
+def topological_order(parents: Sequence[Parents], ranks: Sequence[float]) -> list[int]:
     """Causes before effects, and otherwise the lowest rank first."""
     children: list[list[int]] = [[] for _ in parents]
     for node, above in enumerate(parents):

@@ -1,6 +1,6 @@
 """The graphs that the order search finds: the best DAG for some data, and the best acyclic part of a graph."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial, reduce
 
 import numpy as np
@@ -10,10 +10,11 @@ from scipy.sparse.csgraph import connected_components
 from ikl.backends.base import SampleBackend
 from ikl.backends.layout import Family
 from ikl.core.graph import Graph, reachable
-from ikl.graphs.order_search import TINY, Costs, OrderSearch, Parents
+from ikl.graphs.order_search import TINY, Costs, OrderSearch, Parents, toggled
 from ikl.scoring.scorer import Scorer
 
-NEIGHBOURS = 10  # the most associated variables, which a node may take as parents from the start
+NEIGHBOURS = 10  # the most associated variables, among which a missing parent is looked for
+FIRST = 5  # those that a search starts with. After a run it tries `NEIGHBOURS` for each unit of its patience.
 # A search among given edges cannot add those that a reversal calls for, so it restarts from random orders.
 RESTARTS, RESTARTED_NODES = 4, 200  # at least so many times, and until so many nodes have been searched
 
@@ -43,47 +44,73 @@ def best_dag(
     `patience` is that of `OrderSearch`, and also the most runs, each with more parents to choose from.
     """
     backend, nodes = scorer.sampled, range(len(start))
+    costs = costs or partial(search_costs, scorer)
     if backend:
-        near = list(map(set, neighbourhoods(scorer, backend, start)))
+        ranked = _most_associated(scorer, backend, NEIGHBOURS * patience)
+        near = _symmetric([*some[:FIRST], *parents] for some, (_, parents) in zip(ranked, start))
     else:
-        near = [set(nodes) - {node} for node in nodes]
-    search = OrderSearch(costs or partial(search_costs, scorer), [p for _, p in start], required, patience)
+        ranked, near = [[] for _ in nodes], [set(nodes) - {node} for node in nodes]
+    search = OrderSearch(costs, [parents for _, parents in start], required, patience)
     found: list[Family] = []
-    for _ in range(patience):
+    for run in range(patience):
         if backend:
             backend.prefetch(list(map(sorted, near)))
         allowed = [some.difference(barred) for some, barred in zip(near, forbidden)] if forbidden else near
         last, found = found, search.run(allowed)
-        if found == last or not _widen(near, search.parents):
+        if found == last or run == patience - 1:
             break
+        wider = _symmetric({*some, *more} for some, more in zip(near, _two_edges_away(search.parents)))
+        further = [[other for other in some if other not in tried] for some, tried in zip(ranked, wider)]
+        wider = _symmetric({*some, *more} for some, more in zip(wider, _helpful(costs, found, further)))
+        if wider == near:
+            break
+        near = wider
     return found
 
 
-def _widen(near: list[set[int]], parents: Sequence[Parents]) -> bool:
-    """Add the pairs that reversing an edge can join: a node and its grandparents, and two parents of one node."""
-    before = sum(map(len, near))
-    for node, above in enumerate(parents):
+def _two_edges_away(parents: Sequence[Parents]) -> list[set[int]]:
+    """The nodes that reversing an edge can join to each: its grandparents, and its children's other parents."""
+    found = [{other for parent in above for other in parents[parent]} for above in parents]
+    for above in parents:
         for parent in above:
-            for a, b in [
-                *((node, other) for other in parents[parent]),
-                *((parent, p) for p in above if p > parent),
-            ]:
-                near[a].add(b)
-                near[b].add(a)
-    return sum(map(len, near)) > before
+            found[parent].update(other for other in above if other != parent)
+    return found
+
+
+def _helpful(costs: Costs, families: Sequence[Family], offered: Sequence[Sequence[int]]) -> list[list[int]]:
+    """For each family, the offers that pay as one more parent. A cause may show only beside the others."""
+    pairs = [(node, other) for node, some in enumerate(offered) for other in some]
+    values = costs(
+        [*families, *((node, toggled(families[node][1], other)) for node, other in pairs)]
+    ).tolist()
+    found: list[list[int]] = [[] for _ in families]
+    for (node, other), cost in zip(pairs, values[len(families) :]):
+        if cost < values[node] - TINY:
+            found[node].append(other)
+    return found
+
+
+def _symmetric(neighbours: Iterable[Iterable[int]]) -> list[set[int]]:
+    """Each node's neighbours, and the nodes that have it as one, so that edges can be reversed."""
+    near = list(map(set, neighbours))
+    for node, some in enumerate(near):
+        for other in some:
+            near[other].add(node)
+    return near
+
+
+def _most_associated(scorer: Scorer, backend: SampleBackend, most: int) -> list[list[int]]:
+    """For each node, the other variables with the strongest association, strongest first."""
+    strength = scorer.cached("associations", backend.associations).astype(float)
+    np.fill_diagonal(strength, -np.inf)
+    ranked = np.argsort(-strength, 1, kind="stable")[:, :most].tolist()
+    return [[other for other in some if other != node] for node, some in enumerate(ranked)]
 
 
 def neighbourhoods(scorer: Scorer, backend: SampleBackend, start: Sequence[Family]) -> list[list[int]]:
-    """For each node, the parents worth trying. The relation is symmetric, so that edges can be reversed."""
-    strength = scorer.cached("associations", backend.associations).astype(float)
-    np.fill_diagonal(strength, -np.inf)
-    near = np.zeros(strength.shape, bool)
-    np.put_along_axis(near, np.argsort(-strength, 1, kind="stable")[:, :NEIGHBOURS], True, 1)
-    for node, parents in start:
-        near[node, list(parents)] = True
-    near |= near.T
-    np.fill_diagonal(near, False)
-    return [np.flatnonzero(row).tolist() for row in near]
+    """For each node, the parents worth trying."""
+    ranked = _most_associated(scorer, backend, NEIGHBOURS)
+    return list(map(sorted, _symmetric([*some, *parents] for some, (_, parents) in zip(ranked, start))))
 
 
 def best_of_both(costs: Costs, ours: Sequence[Family], theirs: Sequence[Family]) -> list[Family]:

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import ikl
-from ikl.graphs.order_search import OrderSearch
+from ikl.core.graph import reachable
+from ikl.graphs.order_search import OrderSearch, descends
 from ikl.scoring.scorer import Scorer
 from ikl.scoring.settings import Settings
 from ikl.scoring.structure_search import best_acyclic_subgraph, best_dag, best_of_both, search_costs
-from tests.worlds import complete_dag, edited, gaussian_world, random_dag, small_world
+from tests.worlds import categorical_world, complete_dag, edited, gaussian_world, random_dag, small_world
 
 
 def scorer_of(envs, estimator="gaussian"):
@@ -53,6 +54,30 @@ def test_the_search_reaches_the_true_graphs_cost_from_nothing():
         scorer = scorer_of(envs.sample(500))
         reached += cost(scorer, from_nothing(scorer)) < cost(scorer, scorer.families(truth.graph)) + 1e-9
     assert reached >= 5
+
+
+@pytest.mark.parametrize("seed", [6, 7, 20, 21])
+def test_a_cause_that_shows_only_beside_another_is_found(seed):
+    truth, envs = categorical_world(np.random.default_rng(seed), 20, 10)
+    scorer = scorer_of(envs.sample(1500, seed), "categorical")
+    assert cost(scorer, from_nothing(scorer)) < cost(scorer, scorer.families(truth.graph)) + 1e-9
+
+
+def test_the_search_crosses_equivalent_graphs_to_reach_a_better_one():
+    """In the chain 0 -> 1 -> 2 -> 3 -> 4, a collider costs, and only a root at the far end saves."""
+
+    def costs(families):
+        return np.array([[1, 0, 3][len(above)] - ((node, above) == (4, ())) / 2 for node, above in families])
+
+    search = OrderSearch(costs, [(), (0,), (1,), (2,), (3,)], patience=4)
+    assert search.run([{1}, {0, 2}, {1, 3}, {2, 4}, {3}]) == list(enumerate([(1,), (2,), (3,), (4,), ()]))
+
+
+def test_descent_agrees_with_the_set_of_all_ancestors():
+    rng = np.random.default_rng(0)
+    parents = [tuple(np.flatnonzero(rng.random(node) < 0.15).tolist()) for node in range(25)]
+    for a, b in permutations(range(25), 2):
+        assert descends(parents, a, b) == (b in reachable(parents, [a]))
 
 
 @pytest.mark.parametrize("seed", range(4))
