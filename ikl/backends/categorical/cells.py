@@ -6,14 +6,19 @@ term, by how rare its state is in a coarser table. Rows with unequal weights ent
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import psi
 
-# The least penalty for a lone row. It leaves no bias where expected counts are log-uniform.
-LONE = 1.0
+# With a penalty of a for a lone row and b for each row of a pair, no bias is left where probabilities are
+# log-uniform if a + b = 1, and none where they are uniform if a + 2b = 1/2. Real tables lie in between.
+LONE, PAIRED = 1.5, -0.5
+SEVERAL = 3.5  # in a configuration of fewer rows a pair may be a certain state, so only a + b is paid
 AMPLE = 7.5  # in a configuration of more rows, a row is alone because its state is rare
+DIGAMMAS = psi(np.arange(1 << 15).clip(1))
 
 
 class Mass(NamedTuple):
@@ -22,13 +27,19 @@ class Mass(NamedTuple):
     total: np.ndarray
     variance: np.ndarray
 
+    def summed(self, group: np.ndarray) -> "Mass":
+        """The mass of each group."""
+        return Mass(*(np.bincount(group, part) for part in self))
+
     def within(self, group: np.ndarray) -> "Mass":
         """For each item, the mass of its whole group."""
-        return Mass(*(np.bincount(group, part)[group] for part in self))
+        return Mass(*(part[group] for part in self.summed(group)))
 
-    def rows(self) -> np.ndarray:
-        """Kish's effective number of rows, (Σw)² / Σw²."""
-        return np.maximum(self.total**2 / self.variance, 1)
+    def logs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The log of the expected total, less its bias; and Kish's effective number of rows, (Σw)² / Σw²."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            rows = np.fmax(self.total**2 / self.variance, 1)
+            return np.log(self.total / rows) + psi(rows), rows
 
 
 class Scores(NamedTuple):
@@ -38,13 +49,30 @@ class Scores(NamedTuple):
     penalty: np.ndarray
 
 
-def _scores(cell: Mass, config: Mass, coarser: np.ndarray, least: np.ndarray | float) -> Scores:
-    n, around = cell.rows(), config.rows()
-    value = np.log(config.total * n / (cell.total * around)) + psi(around) - psi(n)
+def _filled(cell: Mass, config: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Per cell: its score before any penalty, its effective rows, and those of its configuration."""
+    (below, n), (above, around) = cell.logs(), cell.summed(config).logs()
+    return above[config] - below, n, around[config]
+
+
+def _guided(
+    value: np.ndarray, n: np.ndarray, around: np.ndarray, coarser: np.ndarray, least: float = 0
+) -> Scores:
+    """Scores whose lone rows go by the `coarser` ones."""
     penalty, lone = np.zeros(len(n)), np.flatnonzero(n < 2)
-    least = (least * np.minimum(around - 1, 1))[lone]
-    penalty[lone] = (2 - n[lone]) * np.maximum(_tail(coarser[lone], around[lone]), least)
+    around = around[lone]
+    penalty[lone] = (2 - n[lone]) * np.maximum(
+        _tail(coarser[lone], around), least * np.minimum(around - 1, 1)
+    )
     return Scores(value + penalty, penalty)
+
+
+def _log_counts(counts: np.ndarray, inflation: np.ndarray) -> np.ndarray:
+    """`Mass.logs` for whole counts, with a column per environment. An empty cell counts as a lone row."""
+    if (inflation == 1).all() and counts.max() < len(DIGAMMAS):
+        return DIGAMMAS.take(counts)
+    counts = np.maximum(counts, 1.0)
+    return Mass(counts, counts * inflation).logs()[0]
 
 
 def _tail(guess: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -57,16 +85,8 @@ def _tail(guess: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.log1p(odds * (1 + 0.6 * limit * odds) / (1 + 0.6 * odds))
 
 
-def _good_turing(cell: Mass, config: Mass, table: np.ndarray) -> np.ndarray:
-    """A penalty from the ratio of lone rows to pairs, which shows states far rarer than their margins say."""
-    n, ample = np.rint(cell.rows()), config.rows() > AMPLE
-    ones, twos = (np.bincount(table, ample & (n == count)) for count in (1, 2))
-    return ample * np.log1p(0.3 * ones / (twos + 0.25))[table]
-
-
-def _influence_of_pairs(cell: Mass, config: Mass, table: np.ndarray, paid: np.ndarray) -> np.ndarray:
+def _influence_of_pairs(cell: Mass, pair: np.ndarray, table: np.ndarray, paid: np.ndarray) -> np.ndarray:
     """Centred row scores with the variance that a Poisson count of pairs gives to the Good-Turing penalties."""
-    pair = (np.rint(cell.rows()) == 2) & (config.rows() > AMPLE)
     slope = np.bincount(table, cell.total * -np.expm1(-paid))  # of the table's loss, in the log of that count
     pull = -np.sqrt(2) * pair * (slope / (np.bincount(table, pair) + 1))[table] / cell.total
     return (
@@ -78,7 +98,7 @@ def _influence_of_pairs(cell: Mass, config: Mass, table: np.ndarray, paid: np.nd
 class OccupiedCells:
     """The cells that hold a row in some environment, for tables whose last column is the node.
 
-    `counts` is cell by environment. `family`, `config` and `margin` number each cell's table, its parent
+    `counts` is cell by environment. `family`, `config` and `state` number each cell's table, its parent
     configuration and its state of the node; `slot` is its place in the tables laid end to end.
     """
 
@@ -87,15 +107,24 @@ class OccupiedCells:
         self.arity = np.array([table.shape[-2] for table in tables])
         self.lengths = np.array([table.size for table in tables]) // counts.shape[1]
         self.slot = np.flatnonzero(counts @ np.ones(counts.shape[1], np.float32))
-        self.counts = counts.take(self.slot, 0).astype(float)
+        self._whole = counts.take(self.slot, 0)
+        self.counts = self._whole.astype(float)
         self.family = np.repeat(np.arange(len(tables)), self.lengths)[self.slot]
         self.state = (self.slot - starts(self.lengths)[self.family]) % self.arity[self.family]
-        self.config = np.cumsum(np.diff(self.slot - self.state, prepend=0) > 0)
-        self.margin = starts(self.arity)[self.family] + self.state
+        self.config = np.cumsum(np.diff(self.slot - self.state, prepend=-1) > 0) - 1
+
+    @cached_property
+    def first(self) -> np.ndarray:
+        """Each family's first cell."""
+        return np.searchsorted(self.family, np.arange(len(self.arity)))
 
     def sums(self, values: np.ndarray, cells: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Per family, the sum of a value over all or some cells."""
         return np.bincount(self.family[cells], values, len(self.arity))
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """Family by environment, the sums of values that are given cell by environment."""
+        return _runs_summed(values, self.first)
 
     def mixed(self, weights: np.ndarray) -> np.ndarray:
         """Per cell, the sum over its rows of a weight that is given family by environment."""
@@ -115,7 +144,11 @@ class OccupiedCells:
         mass = Mass(self.mixed(weights), self.mixed(weights**2 * inflation))
         at = np.flatnonzero(mass.total)
         value, penalty = np.zeros((2, len(self.slot)))
-        value[at], penalty[at] = self._fitted(Mass(mass.total[at], mass.variance[at]), at, 0, coarser, by_row)
+        held = Mass(mass.total[at], mass.variance[at])
+        if coarser is None:
+            value[at], penalty[at] = self._wary(held, at, self.config[at], self.family[at], by_row)
+        else:
+            value[at], penalty[at] = _guided(*_filled(held, self.config[at]), coarser[at])
         return mass, Scores(value, penalty)
 
     def fresh(self, mass: Mass, coarser: np.ndarray) -> np.ndarray:
@@ -124,39 +157,74 @@ class OccupiedCells:
         cell, config = (
             Mass(m.total + weight, m.variance + weight**2) for m in (mass, mass.within(self.config))
         )
-        return _scores(cell, config, coarser, 0).value
+        (below, n), (above, around) = cell.logs(), config.logs()
+        return _guided(above - below, n, around, coarser).value
 
     def own(
-        self,
-        where: np.ndarray,
-        inflation: np.ndarray,
-        coarser: np.ndarray | None = None,
-        by_row: bool = False,
+        self, where: np.ndarray, inflation: np.ndarray, by_row: bool = False
     ) -> tuple[np.ndarray, np.ndarray, Scores]:
         """Each environment's own conditional, where asked: the cells, their environments and their scores."""
-        cell, env = np.nonzero(where.take(self.family, 0) & (self.counts > 0))
-        count = self.counts[cell, env]
-        return cell, env, self._fitted(Mass(count, count * inflation[env]), cell, env, coarser, by_row)
+        family, env = np.nonzero(where)
+        lengths = np.diff(self.first, append=len(self.slot))[family]
+        table = np.repeat(np.arange(len(family)), lengths)
+        cell = np.arange(len(table)) + (self.first[family] - starts(lengths))[table]
+        held = np.flatnonzero(count := self.counts[cell, env[table]])
+        cell, table, count, env = cell[held], table[held], count[held], env[table[held]]
+        config = np.cumsum((np.diff(self.config[cell], prepend=0) | np.diff(table, prepend=0)) != 0)
+        return cell, env, self._wary(Mass(count, count * inflation[env]), cell, config, table, by_row)
 
-    def _fitted(
-        self, mass: Mass, at: np.ndarray, env: np.ndarray | int, coarser: np.ndarray | None, by_row: bool
+    def own_guided(self, inflation: np.ndarray, coarser: np.ndarray) -> np.ndarray:
+        """Cell by environment, the score under each one's own conditional. Lone rows go by `coarser` scores."""
+        counts = self._whole
+        around = _runs_summed(counts.astype(np.int64), np.flatnonzero(np.diff(self.config, prepend=-1)))
+        scores = _log_counts(around, inflation).take(self.config, 0) - _log_counts(counts, inflation)
+        lone = np.flatnonzero((counts > 0) & (counts < np.ceil(2 * inflation).astype(np.int32)))
+        cell, env = np.divmod(lone, len(inflation))
+        rows = (
+            np.maximum(x / inflation[env], 1) for x in (counts.take(lone), around[self.config[cell], env])
+        )
+        scores[cell, env] = _guided(scores.take(lone), next(rows), next(rows), coarser[cell]).value
+        return scores
+
+    def _wary(
+        self, mass: Mass, at: np.ndarray, config: np.ndarray, table: np.ndarray, by_row: bool
     ) -> Scores:
-        """Scores within each `env`. Lone rows go by `coarser` scores, or else warily by the node's margin.
+        """The scores of the cells `at`, where only their own `table` can say how rare a lone row is.
 
         With `by_row` the scores are for a variance, and carry each row's influence on the others' penalty.
         """
-        width = np.max(env, initial=0) + 1
-        config = mass.within(self.config[at] * width + env)
-        if coarser is not None:
-            return _scores(mass, config, coarser[at], 0)
-        state, family = self.margin[at] * width + env, self.family[at] * width + env
-        margin = _scores(mass.within(state), mass.within(family), np.log(self.arity)[self.family[at]], LONE)
-        turing = _good_turing(mass, config, family)
-        least = np.maximum(np.maximum(margin.penalty, LONE), turing)
-        value, penalty = _scores(mass, config, margin.value - margin.penalty, least)
+        value, n, around = _filled(mass, config)
+        lone, pair, ample = np.flatnonzero(n < 1.5), np.rint(n) == 2, around > AMPLE
+        penalty, rows = PAIRED * (pair & (around > SEVERAL)), around[lone]
+        if not len(lone):
+            return Scores(value + penalty, penalty)
+        arity = np.ones(table[-1] + 1, int)
+        arity[table] = self.arity[self.family[at]]
+        state, owner = starts(arity)[table] + self.state[at], np.repeat(np.arange(len(arity)), arity)
+        states = mass.summed(state)
+        owner = owner[: len(states.total)]
+        with np.errstate(invalid="ignore"):  # states that do not occur are not read
+            margin = _guided(*_filled(states, owner), np.log(arity)[owner], LONE + PAIRED)
+        # Good-Turing: the ratio of lone rows to pairs shows states far rarer than their margins say.
+        ones, twos = np.bincount(table[lone], ample[lone], len(arity)), np.bincount(table, ample & pair)
+        turing = ample[lone] * np.log1p(0.3 * ones / (twos + 0.25))[table[lone]]
+        least = np.maximum(np.maximum(margin.penalty[state[lone]], turing), LONE + PAIRED * (rows < SEVERAL))
+        least, guess = least * np.minimum(rows - 1, 1), (margin.value - margin.penalty)[state[lone]]
+        penalty[lone] = np.maximum(_tail(guess, rows), least)
+        # The margin ignores the parents. What the state's rows then score on average is the closer guess.
+        typical = np.bincount(state, mass.total * (value + penalty))[state[lone]] / states.total[state[lone]]
+        penalty[lone] = np.maximum(_tail(np.minimum(guess, typical), rows), least)
         if by_row:
-            value = value + _influence_of_pairs(mass, config, family, turing * np.isclose(penalty, turing))
-        return Scores(value, penalty)
+            paid = np.zeros(len(n))
+            paid[lone] = turing * (penalty[lone] == turing)
+            value = value + _influence_of_pairs(mass, ample & pair, table, paid)
+        return Scores(value + penalty, penalty)
+
+
+def _runs_summed(values: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """What `np.add.reduceat` gives, which is many times slower on short runs."""
+    ones, rows = np.ones(len(values), values.dtype), np.arange(len(values))
+    return np.asarray(csr_array((ones, rows, np.r_[first, len(values)])) @ values)
 
 
 def starts(lengths: np.ndarray) -> np.ndarray:

@@ -115,7 +115,7 @@ class Estimates:
         savings = np.zeros(len(families))
         for at, (family, cut) in enumerate(zip(families, self.supported(families))):
             if cut != family and (steps := self._steps(cut, family[1])):
-                savings[at] = self.guide.summaries(steps)[1].mean()
+                savings[at] = max(self.guide.summaries(steps)[1].mean(), 0)
         return savings
 
     def _steps(self, family: Family, offered: Sequence[int]) -> list[Family]:
@@ -132,8 +132,10 @@ class Estimates:
         coarser = None if rule(fit) == "pooled" else self._pooled(nodes, cells)
         mass, fitted = cells.shared(weights, self.inflation, coarser, by_row)
         # A row that weighs more than its cell's average has drawn the fit further towards itself.
-        heavy = (weights * self.inflation)[cells.family]
-        inside = fitted.value[:, None] + _pull(heavy, mass) - _pull(heavy, mass.within(cells.config))
+        (own, slope), (whole, gentler) = _pull(mass), _pull(mass.within(cells.config))
+        inside = (weights * self.inflation).take(cells.family, 0)
+        inside *= (slope - gentler)[:, None]
+        inside += (fitted.value + own - whole)[:, None]
         if coarser is None:
             return mass, inside
         return mass, np.where(weights[cells.family] > 0, inside, cells.fresh(mass, coarser)[:, None])
@@ -141,13 +143,14 @@ class Estimates:
     def own_scores(
         self, nodes: np.ndarray, cells: OccupiedCells, where: np.ndarray, by_row: bool = False
     ) -> np.ndarray:
-        """Cell by environment, a row's score under the environment's own conditional; 0 where not asked."""
-        scores, targeted = np.zeros(cells.counts.shape), self.layout.targets[nodes]
-        cell, env, own = cells.own(where & targeted, self.inflation, by_row=by_row)
-        scores[cell, env] = own.value
+        """Cell by environment, a row's score under the environment's own conditional, where asked."""
+        targeted = self.layout.targets[nodes]
         if (where & ~targeted).any():
-            cell, env, own = cells.own(where & ~targeted, self.inflation, self._pooled(nodes, cells))
-            scores[cell, env] = own.value
+            scores = cells.own_guided(self.inflation, self._pooled(nodes, cells))
+        else:
+            scores = np.zeros(cells.counts.shape)
+        cell, env, own = cells.own(where & targeted, self.inflation, by_row)
+        scores[cell, env] = own.value
         return scores
 
     def _pooled(self, nodes: np.ndarray, cells: OccupiedCells) -> np.ndarray:
@@ -171,8 +174,9 @@ def _widest_edge(rows: Rows, counts: Counts) -> int:
     return cells
 
 
-def _pull(weight: np.ndarray, mass: Mass) -> np.ndarray:
-    """How much further than average a row of this weight raises the log of the mass that holds it."""
+def _pull(mass: Mass) -> tuple[np.ndarray, np.ndarray]:
+    """How much further than average a row raises the log of the mass that holds it: a line in its weight."""
     total = np.where(mass.total > 0, mass.total, np.inf)
     average = mass.variance / total
-    return (weight - average[:, None]) / np.maximum(total, average)[:, None]
+    slope = 1 / np.maximum(total, average)
+    return -average * slope, slope

@@ -68,8 +68,7 @@ class SampledCategorical(SampleBackend):
         return self._all.batches(self._all.supported(families))
 
     def _means(self, cells: OccupiedCells, scores: np.ndarray) -> np.ndarray:
-        first = np.searchsorted(cells.family, np.arange(len(cells.arity)))
-        return np.add.reduceat(cells.counts * scores, first) / self.rows.sizes
+        return cells.totals(cells.counts * scores) / self.rows.sizes
 
     def entropies(self, families: Sequence[Family], where: np.ndarray) -> np.ndarray:
         values, asked = np.zeros(where.shape), np.flatnonzero(where.any(1))
@@ -106,14 +105,13 @@ class SampledCategorical(SampleBackend):
         lengths = np.array([self._counts.cells(self._all.columns(family)) for family in families], int)
         densities, offsets = np.zeros((len(self.rows.sizes), lengths.sum())), starts(lengths)
         for run, nodes, cells in self._all.batches(families):
-            mass, scores = self._all.shared_scores(nodes, cells, rows_of(fit, run), by_row=True)
-            if rule(fit) != "pooled":
-                scores -= self._influence(
-                    cells, mass, self.layout.pool(families[run], rows_of(fit, run)), own[run]
-                )
-            scores = np.where(
-                own[run][cells.family], self._all.own_scores(nodes, cells, own[run], by_row=True), scores
-            )
+            scores = self._all.own_scores(nodes, cells, own[run], by_row=True)
+            if not own[run].all():
+                mass, shared = self._all.shared_scores(nodes, cells, rows_of(fit, run), by_row=True)
+                if rule(fit) != "pooled":
+                    weights = self.layout.pool(families[run], rows_of(fit, run))
+                    shared -= self._influence(cells, mass, weights, own[run])
+                scores = np.where(own[run].take(cells.family, 0), scores, shared)
             densities[:, offsets[run.start] + cells.slot] = -scores.T
         return densities, offsets
 
