@@ -128,6 +128,10 @@ class SampleBackend(Backend):
         first-order effect on the cross-entropies of the environments outside it.
         """
 
+    def on_rows(self, rows: Rows) -> "SampleBackend | None":
+        """The same fits with the smaller subsample of `rows`, if that makes `log_densities` quicker."""
+        return None
+
     def residuals(self, families: Sequence[Family], own: np.ndarray) -> list[np.ndarray] | None:
         """Family by row of `rows.subsample`, for each environment: how far the row lies above its conditional.
 

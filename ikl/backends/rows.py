@@ -19,6 +19,7 @@ from ikl.core.names import Name, canonical
 from ikl.core.stack import Stack
 
 SUBSAMPLE = 8192  # rows behind a standard error; more would only refine its third digit
+ROUGH = 1024  # rows behind an error that decides nothing, which is then right to about 5%
 S = TypeVar("S")
 
 
@@ -142,6 +143,19 @@ class Rows:
         vars(other).pop("subsample", None)
         other.subsample_positions = positions
         return other
+
+    def thinned(self) -> tuple["Rows", list[np.ndarray]]:
+        """The same rows with about an eighth of the subsample, and where those stand in it."""
+        lengths = [len(at) for at in self.subsample_positions]
+        share = ROUGH / min(sum(lengths), SUBSAMPLE) if self.groups is None else 1
+        picked = [
+            np.sort(generator(1, name).permutation(n)[: max(round(n * share), 16)])
+            for name, n in zip(self.layout.environments, lengths)
+        ]
+        other = copy.copy(self)
+        other.subsample_positions = [at[some] for at, some in zip(self.subsample_positions, picked)]
+        other.subsample = [block.take(some, 1) for block, some in zip(self.subsample, picked)]
+        return other, picked
 
     def log_density(self, model: Model, block: np.ndarray) -> np.ndarray:
         """A model's log q(x_i | parents) on a block: variable by row."""

@@ -69,7 +69,7 @@ def compare(
     errors = Errors(divergence.terms, index, divergence.entropy)
     scale = Scale(divergence, errors.p_values)
     ranking = rank(entrants.names, index, divergence.terms.values, errors, scale.chance)
-    explained = Explained(index)
+    explained = Explained(index, ranking.order)
 
     scores = _scores(entrants, classes, divergence, errors, scale, ranking, explained)
     table = tabulated(envs, entrants, scores, ranking, truth)

@@ -4,6 +4,8 @@ With T(G) the mean over environments of G's terms outside the declared targets, 
 graph) is the share of the experiments' downstream effects that G's unchanging mechanisms account for.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ikl.scoring.family_index import FamilyIndex
@@ -16,7 +18,7 @@ EFFECT_LEVEL = 0.005  # a share of effects that may be noise would mean nothing,
 class Explained:
     """Each row's `shares` with their `stderr`; NaN unless the experiments show `effects`."""
 
-    def __init__(self, index: FamilyIndex) -> None:
+    def __init__(self, index: FamilyIndex, order: Sequence[int]) -> None:
         scorer, layout = index.scorer, index.scorer.layout
         self.shares, self.stderr = np.full((2, len(index.rows)), np.nan)
         # Only known targets tell an experiment's direct effects from those downstream.
@@ -48,7 +50,7 @@ class Explained:
             terms = Terms(scorer, [*index.sums(lambda at: terms_of(index.of[at], at)), empty])
             values = terms.values
             self.shares = 1 - values[:-1] / values[-1]
-            self.stderr = ratio_errors(terms, len(index.rows))[:-1]
+            self.stderr = ratio_errors(terms, len(index.rows), order)[:-1]
 
 
 def experiments_favour(index: FamilyIndex, winner: int, other: int) -> bool:

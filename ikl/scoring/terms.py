@@ -11,19 +11,22 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain, compress, count
+from itertools import accumulate, chain, compress, count
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from ikl.backends.base import SampleBackend
 from ikl.backends.layout import Family, Fit, Pool
 from ikl.core.collector import collector_paused
 from ikl.core.model import Model
 from ikl.scoring.scorer import Scorer
 
+OWNS = (None, False, True)  # what `Cells.own` can be, short of a mask
 Key = TypeVar("Key")
 PerRow = list[np.ndarray]  # a value for each row of the subsample, by environment
+Thinned = tuple[SampleBackend, list[np.ndarray]]  # a backend on part of the subsample, and which part
 
 
 class Cells(NamedTuple):
@@ -114,19 +117,26 @@ class Terms:
         self.scored = ~(scorer.layout.training & (fit is None))
         self._masked: dict[Hashable, np.ndarray] = {}
         pieces = list(chain.from_iterable(sums))
-        keys: list[Sequence[Any]] = [
-            [piece] if isinstance(piece, Density) else self._keys(piece) for piece in pieces
+        keyed = [([piece], None) if isinstance(piece, Density) else self._keys(piece) for piece in pieces]
+        # Pieces often share their list of families, which is then hashed once.
+        lists: dict[int, Sequence[Any]] = {id(keys): keys for keys, _ in keyed}
+        distinct, numbers = numbered(list(chain.from_iterable(lists.values())))
+        ends = dict(zip(lists, accumulate(map(len, lists.values()))))
+        spans = [numbers[ends[id(keys)] - len(keys) : ends[id(keys)]] for keys, _ in keyed]
+        lengths = list(map(len, spans))
+        owns = np.array([OWNS.index(own) for _, own in keyed], int).repeat(lengths)
+        codes = np.concatenate([numbers[:0], *spans]) * len(OWNS) + owns
+        used = np.flatnonzero(counts := np.bincount(codes))
+        found = [
+            (distinct[at], OWNS[own]) if own else distinct[at]
+            for at, own in zip((used // len(OWNS)).tolist(), (used % len(OWNS)).tolist())
         ]
-        distinct, columns = numbered(list(chain.from_iterable(keys)))
-        kinds = np.array(
-            [2 if isinstance(key, Density) else isinstance(key[0], tuple) for key in distinct], int
-        )
+        kinds = np.array([2 if isinstance(key, Density) else isinstance(key[0], tuple) for key in found], int)
         self._plain, self._special, self._densities = (
-            [*compress(distinct, kinds == kind)] for kind in range(3)
+            [*compress(found, (kinds == kind).tolist())] for kind in range(3)
         )
-        lengths = list(map(len, keys))
         self._rows = np.repeat(np.arange(len(sums)), list(map(len, sums))).repeat(lengths)
-        self._columns = kinds.argsort(kind="stable").argsort()[columns]
+        self._columns = kinds.argsort(kind="stable").argsort()[(np.cumsum(counts > 0) - 1)[codes]]
         self._weights = np.array([piece.weight for piece in pieces], float).repeat(lengths)
 
     @cached_property
@@ -146,10 +156,10 @@ class Terms:
         pool = fit_pool(self.scorer, cells.families, self._named) if cells.pool is None else cells.pool
         return Masks(own, counted, pool, counted if cells.moving is None else cells.moving)
 
-    def _keys(self, cells: Cells) -> Sequence[Hashable]:
-        """What makes each family a column: itself, or itself with its masks where those are not the default."""
+    def _keys(self, cells: Cells) -> tuple[Sequence[Hashable], bool | None]:
+        """What makes each family a column: itself, with its masks where they are not the default; and a common `own`."""
         if cells.counted is None and cells.pool is None and not isinstance(cells.own, np.ndarray):
-            return cells.families if cells.own is None else [(family, cells.own) for family in cells.families]
+            return cells.families, cells.own
         masks = np.stack(self.masks(cells), 1)
         used = np.flatnonzero(masks[:, -1].any(1)).tolist()
         keys: list[Hashable] = [cells.families[at] for at in used]
@@ -157,18 +167,23 @@ class Terms:
         for at in np.flatnonzero((masks != usual).any((1, 2))).tolist():
             keys[at] = keys[at], masks[at].tobytes()
             self._masked[keys[at]] = masks[at]
-        return keys
+        return keys, None
 
     @cached_property
     def _with_masks(self) -> Cells:
         families = [family for family, _ in self._special]
-        masks = np.stack(self.masks(Cells(families)), 1)
-        for rows, key in zip(masks, self._special):
+        masks = np.array(self.masks(Cells(families)))
+        masks[0] = np.array([own is True for _, own in self._special], bool)[:, None]
+        for at, key in enumerate(self._special if self._masked else ()):
             if key in self._masked:
-                rows[:] = self._masked[key]
-            else:
-                rows[0] = key[1]
-        return Cells(families, 1, *masks.swapaxes(0, 1))
+                masks[:, at] = self._masked[key]
+        return Cells(families, 1, *masks)
+
+    @cached_property
+    def _fitted(self) -> Cells:
+        """The columns that are families."""
+        both = zip(self.masks(Cells(self._plain)), self.masks(self._with_masks))
+        return Cells([*self._plain, *self._with_masks.families], 1, *map(np.vstack, both))
 
     def _pool(self, families: Sequence[Family], pool: np.ndarray) -> Pool:
         """The fit's name if it gives this pool, since a backend has shortcuts for that."""
@@ -211,22 +226,22 @@ class Terms:
         given = weights[:, weights.shape[1] - len(self._densities) :]
         return np.asarray(given.power(2) @ np.array([density.variance for density in self._densities]))
 
-    def log_densities(self, weights: csr_array) -> Iterator[tuple[int, np.ndarray]]:
+    def log_densities(
+        self, weights: csr_array, thinned: Thinned | None = None
+    ) -> Iterator[tuple[int, np.ndarray]]:
         """Chunks (environment, sum by row) of the rows' contributions to sums with these weights, negated."""
-        backend, split = self.scorer.sampled, len(self._plain) + len(self._special)
+        backend, picked = thinned or (self.scorer.sampled, [slice(None)] * len(self.scored))
         assert backend is not None
-        families, fitted, given = (
-            [*self._plain, *self._with_masks.families],
-            weights[:, :split],
-            weights[:, split:],
-        )
-        both = zip(self.masks(Cells(self._plain)), self.masks(self._with_masks))
-        masks = Masks(*map(np.vstack, both))
+        split = len(self._fitted.families)
+        fitted, given = weights[:, :split], weights[:, split:]
+        needed = np.flatnonzero(np.bincount(fitted.indices, minlength=split))
+        families, fitted = [self._fitted.families[at] for at in needed.tolist()], fitted[:, needed]
+        masks = Masks(*(mask[needed] for mask in self.masks(self._fitted)))
         # Few sums hold a density, and few densities are held.
         touched, used = np.flatnonzero(np.diff(given.indptr)), np.unique(given.indices)
         given = given[touched][:, used]
         rows = [self._densities[at].log_densities() for at in used]
-        dense = [given @ np.array(parts) for parts in zip(*rows)]
+        dense = [given @ np.array(parts)[:, some] for some, *parts in zip(picked, *rows) if parts]
         chunks = enumerate(np.zeros((0, len(at))) for at in backend.rows.subsample_positions)
         done = np.zeros(masks.own.shape[1], int)
         for env, chunk in (

@@ -5,7 +5,7 @@ For a sum whose rows contribute x, over E environments of n_e rows, the sampling
 so the parameters also set a least variance.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 
@@ -20,50 +20,82 @@ from ikl.scoring import significance
 from ikl.scoring.family_index import FamilyIndex
 from ikl.scoring.joint_entropy import JointEntropy
 from ikl.scoring.scorer import ZERO
-from ikl.scoring.terms import Terms
+from ikl.scoring.terms import Terms, Thinned
+
+LEADERS = 10  # the first rows of a sweep, whose errors always come from the whole subsample
+DECIDED = 8  # so do those of any row within this many rough errors of 0 or of a rival
+SWEEP = 1000  # the distinct families from which that saves time
 
 
-def sampling_variances(terms: Terms, anchors: Sequence[int] = ()) -> np.ndarray:
+def sampling_variances(
+    terms: Terms, anchors: Sequence[int] = (), among: np.ndarray | None = None, thinned: Thinned | None = None
+) -> np.ndarray:
     """The variance of each sum (first column), and of its difference from each anchor, in one pass over the rows.
 
-    Rows of one group count as one draw. An infinite sum gets NaN.
+    Rows of one group count as one draw. A sum that is infinite, or not in the mask `among`, gets NaN.
     """
     assert terms.scorer.sampled is not None
     rows, finite = terms.scorer.sampled.rows, np.isfinite(terms.values)
-    variances = np.full((len(finite), len(anchors) + 1), np.nan)
-    if not finite.any() or not finite[list(anchors)].all():
+    variances, wanted = np.full((len(finite), len(anchors) + 1), np.nan), finite & (among is None or among)
+    if not wanted.any() or not finite[list(anchors)].all():
         return variances
     # Sums share most columns, so each is added up as its difference from a typical one.
-    weights = terms.weights[np.flatnonzero(finite)]
+    weights = terms.weights[np.flatnonzero(wanted)]
     typical = csr_array(np.rint(weights.mean(0))[None])
     offsets = vstack([typical, *(typical - terms.weights[[at]] for at in anchors)], "csr")
     apart = weights - csr_array(np.ones((weights.shape[0], 1))) @ typical
     with np.errstate(invalid="ignore"):
-        variances[finite] = _variances(terms, rows, vstack([apart, offsets], "csr"), len(anchors) + 1)
+        chunks = terms.log_densities(vstack([apart, offsets], "csr"), thinned)
+        variances[wanted] = _variances(chunks, rows, terms.scored.sum(), apart.shape[0], len(anchors) + 1)
     for column in range(len(anchors) + 1):
         difference = apart + csr_array(np.ones((apart.shape[0], 1))) @ offsets[[column]]
         same = np.diff(difference.indptr) == 0
-        variances[finite, column] = np.where(
-            same, 0, variances[finite, column] + terms.unseen_variances(difference)
+        variances[wanted, column] = np.where(
+            same, 0, variances[wanted, column] + terms.unseen_variances(difference)
         )
     return variances
 
 
-def _variances(terms: Terms, rows: Rows, weights: csr_array, offsets: int) -> np.ndarray:
-    """The variance of each of the first sums plus each of the last `offsets`. Memory does not grow with the rows."""
+def _thinned(terms: Terms) -> Thinned | None:
+    """Fewer rows for a first pass, if the sums are a sweep and the backend gains by it."""
+    backend = terms.scorer.sampled
+    if backend is None or len(terms.sums) < 10 * LEADERS or len(terms.losses) < SWEEP:
+        return None
+    rows, picked = backend.rows.thinned()
+    fewer = 2 * sum(map(len, picked)) < sum(map(len, backend.rows.subsample_positions))
+    return (quick, picked) if fewer and (quick := backend.on_rows(rows)) else None
+
+
+def _sweep_variances(terms: Terms, anchors: Sequence[int]) -> np.ndarray:
+    """`sampling_variances`, from fewer rows for the sums that are far from every tie and test."""
+    thinned, values = _thinned(terms), terms.values
+    variances = sampling_variances(terms, anchors, thinned=thinned)
+    if thinned:
+        with np.errstate(invalid="ignore"):
+            gaps = values[:, None] - np.r_[0, values[list(anchors)]]
+        close = (gaps**2 <= DECIDED**2 * variances).any(1)
+        close[values.argsort(kind="stable")[:LEADERS]] = True
+        variances[close] = sampling_variances(terms, anchors, close)[close]
+    return variances
+
+
+def _variances(
+    by_row: Iterator[tuple[int, np.ndarray]], rows: Rows, count: int, sums: int, offsets: int
+) -> np.ndarray:
+    """The variance of each of the first `sums` plus each of the last `offsets`, over `count` environments."""
 
     def squares(x: np.ndarray) -> np.ndarray:
         lengths = np.vecdot(x, x)
         return lengths[:-offsets, None] + x[:-offsets] @ (2 * x[-offsets:].T) + lengths[-offsets:]
 
-    count, groups = int(terms.scored.sum()), rows.groups
+    groups = rows.groups
     width = 0 if groups is None else int(max(map(np.max, groups))) + 1
-    independent, ungrouped = np.zeros((2, weights.shape[0] - offsets, offsets))
-    by_group = np.zeros((weights.shape[0], width))
-    for env, chunks in groupby(terms.log_densities(weights), itemgetter(0)):
+    independent, ungrouped = np.zeros((2, sums, offsets))
+    by_group = np.zeros((sums + offsets, width))
+    for env, chunks in groupby(by_row, itemgetter(0)):
         n, total, square, here = (
             0,
-            np.zeros(weights.shape[0]),
+            np.zeros(sums + offsets),
             np.zeros(independent.shape),
             np.zeros(by_group.shape),
         )
@@ -99,16 +131,24 @@ def difference_errors(terms: Terms, least: np.ndarray) -> np.ndarray:
     return np.sqrt(np.fmax(sampling_variances(terms)[:, 0], least))
 
 
-def ratio_errors(terms: Terms, whole: int) -> np.ndarray:
-    """The standard error of each sum over the sum `whole`."""
-    values, backend = terms.values, terms.scorer.sampled
-    if backend is None:
+def ratio_errors(terms: Terms, whole: int, order: Sequence[int]) -> np.ndarray:
+    """The standard error of each sum over the sum `whole`. `order` has the sums that matter most first."""
+    values = terms.values
+    if terms.scorer.sampled is None:
         return np.zeros(len(values))
-    alone, apart = sampling_variances(terms, [whole]).T
-    ratios, covariances = values / values[whole], (alone + alone[whole] - apart) / 2
-    with np.errstate(invalid="ignore"):
-        variances = (alone - 2 * ratios * covariances + ratios**2 * alone[whole]).clip(0)
-    return np.sqrt(variances) / values[whole]
+
+    def errors(among: np.ndarray | None, thinned: Thinned | None) -> np.ndarray:
+        alone, apart = sampling_variances(terms, [whole], among, thinned).T
+        ratios, covariances = values / values[whole], (alone + alone[whole] - apart) / 2
+        with np.errstate(invalid="ignore"):
+            variances = (alone - 2 * ratios * covariances + ratios**2 * alone[whole]).clip(0)
+        return np.sqrt(variances) / values[whole]
+
+    found = errors(None, thinned := _thinned(terms))
+    if thinned:
+        leaders = np.isin(np.arange(len(values)), [*order[:LEADERS], whole])
+        found[leaders] = errors(leaders, None)[leaders]
+    return found
 
 
 def second_is_larger(terms: Terms) -> bool:
@@ -136,7 +176,7 @@ class Errors:
         self.dof = dof = significance.degrees_of_freedom(backend.rows)
         self.critical_value = significance.critical_value(dof)
         anchors = [] if index is None else _likely_best(values, index.by_row(index.degrees.sum(1)))
-        sampling, *paired = sampling_variances(terms, anchors).T
+        sampling, *paired = _sweep_variances(terms, anchors).T
         self._paired = dict(zip(anchors, paired))
         null, variance = np.zeros((len(values), 3)), np.zeros(len(values))
         plain = np.zeros(
@@ -183,7 +223,7 @@ class Errors:
         if backend is None or index is None:
             return self.stderr
         if anchor not in self._paired:
-            self._paired[anchor] = sampling_variances(self._terms, [anchor])[:, 1]
+            self._paired[anchor] = _sweep_variances(self._terms, [anchor])[:, 1]
         lead = index.lead[anchor]
         least = self._least(backend, index, index.of[lead], index.own(lead), lead in index.models)
         if len(index.rows[anchor]) > 1:  # an ensemble differs from its heaviest member, but not from itself

@@ -15,7 +15,7 @@ from scipy.special import psi
 
 # With a penalty of a for a lone row and b for each row of a pair, no bias is left where probabilities are
 # log-uniform if a + b = 1, and none where they are uniform if a + 2b = 1/2. Real tables lie in between.
-LONE, PAIRED = 1.5, -0.5
+PAIRED = -0.5  # b, so that a is 1.5
 SEVERAL = 3.5  # in a configuration of fewer rows a pair may be a certain state, so only a + b is paid
 AMPLE = 7.5  # in a configuration of more rows, a row is alone because its state is rare
 DIGAMMAS = psi(np.arange(1 << 15).clip(1))
@@ -161,7 +161,7 @@ class OccupiedCells:
         return _guided(above - below, n, around, coarser).value
 
     def own(
-        self, where: np.ndarray, inflation: np.ndarray, by_row: bool = False
+        self, where: np.ndarray, inflation: np.ndarray, by_row: bool = False, paired: float = PAIRED
     ) -> tuple[np.ndarray, np.ndarray, Scores]:
         """Each environment's own conditional, where asked: the cells, their environments and their scores."""
         family, env = np.nonzero(where)
@@ -171,7 +171,7 @@ class OccupiedCells:
         held = np.flatnonzero(count := self.counts[cell, env[table]])
         cell, table, count, env = cell[held], table[held], count[held], env[table[held]]
         config = np.cumsum((np.diff(self.config[cell], prepend=0) | np.diff(table, prepend=0)) != 0)
-        return cell, env, self._wary(Mass(count, count * inflation[env]), cell, config, table, by_row)
+        return cell, env, self._wary(Mass(count, count * inflation[env]), cell, config, table, by_row, paired)
 
     def own_guided(self, inflation: np.ndarray, coarser: np.ndarray) -> np.ndarray:
         """Cell by environment, the score under each one's own conditional. Lone rows go by `coarser` scores."""
@@ -187,7 +187,13 @@ class OccupiedCells:
         return scores
 
     def _wary(
-        self, mass: Mass, at: np.ndarray, config: np.ndarray, table: np.ndarray, by_row: bool
+        self,
+        mass: Mass,
+        at: np.ndarray,
+        config: np.ndarray,
+        table: np.ndarray,
+        by_row: bool,
+        paired: float = PAIRED,
     ) -> Scores:
         """The scores of the cells `at`, where only their own `table` can say how rare a lone row is.
 
@@ -195,20 +201,21 @@ class OccupiedCells:
         """
         value, n, around = _filled(mass, config)
         lone, pair, ample = np.flatnonzero(n < 1.5), np.rint(n) == 2, around > AMPLE
-        penalty, rows = PAIRED * (pair & (around > SEVERAL)), around[lone]
+        value += paired * (pair & (around > SEVERAL))
+        penalty, rows = np.zeros(len(n)), around[lone]
         if not len(lone):
-            return Scores(value + penalty, penalty)
+            return Scores(value, penalty)
         arity = np.ones(table[-1] + 1, int)
         arity[table] = self.arity[self.family[at]]
         state, owner = starts(arity)[table] + self.state[at], np.repeat(np.arange(len(arity)), arity)
         states = mass.summed(state)
         owner = owner[: len(states.total)]
         with np.errstate(invalid="ignore"):  # states that do not occur are not read
-            margin = _guided(*_filled(states, owner), np.log(arity)[owner], LONE + PAIRED)
+            margin = _guided(*_filled(states, owner), np.log(arity)[owner], 1)
         # Good-Turing: the ratio of lone rows to pairs shows states far rarer than their margins say.
         ones, twos = np.bincount(table[lone], ample[lone], len(arity)), np.bincount(table, ample & pair)
         turing = ample[lone] * np.log1p(0.3 * ones / (twos + 0.25))[table[lone]]
-        least = np.maximum(np.maximum(margin.penalty[state[lone]], turing), LONE + PAIRED * (rows < SEVERAL))
+        least = np.maximum(np.maximum(margin.penalty[state[lone]], turing), 1 - paired * (rows > SEVERAL))
         least, guess = least * np.minimum(rows - 1, 1), (margin.value - margin.penalty)[state[lone]]
         penalty[lone] = np.maximum(_tail(guess, rows), least)
         # The margin ignores the parents. What the state's rows then score on average is the closer guess.

@@ -115,7 +115,7 @@ class Estimates:
         savings = np.zeros(len(families))
         for at, (family, cut) in enumerate(zip(families, self.supported(families))):
             if cut != family and (steps := self._steps(cut, family[1])):
-                savings[at] = max(self.guide.summaries(steps)[1].mean(), 0)
+                savings[at] = self.guide.summaries(steps)[1].mean()
         return savings
 
     def _steps(self, family: Family, offered: Sequence[int]) -> list[Family]:

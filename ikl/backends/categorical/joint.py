@@ -24,7 +24,8 @@ class JointTable:
         self._columns = (*estimates.covariates, *variables)
         (table,) = counts.tables([self._columns])
         cells = OccupiedCells([table.reshape(-1, counts.cells(variables), len(sizes))])
-        cell, env, scores = cells.own(np.ones((1, len(sizes)), bool), estimates.inflation)
+        # Joint probabilities are products, and so spread evenly in their logs: pairs need no refund.
+        cell, env, scores = cells.own(np.ones((1, len(sizes)), bool), estimates.inflation, paired=0)
         self._densities = np.zeros((len(sizes), cells.lengths[0]))
         self._densities[env, cells.slot[cell]] = -scores.value
         self.entropies = np.bincount(env, cells.counts[cell, env] * scores.value) / sizes

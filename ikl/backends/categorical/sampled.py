@@ -1,6 +1,7 @@
 """The estimator for samples of categorical variables. Every value comes from contingency tables."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -94,6 +95,11 @@ class SampledCategorical(SampleBackend):
                 part = block[:, start : start + step].astype(strides.dtype)
                 keys = sum(part[column] * stride[:, None] for column, stride in zip(columns, strides))
                 yield env, densities[env].take(keys + offsets[:, None])
+
+    def on_rows(self, rows: Rows) -> "SampledCategorical":
+        other = copy(self)
+        other.rows = rows
+        return other
 
     def residuals(self, families: Sequence[Family], own: np.ndarray) -> list[np.ndarray]:
         return state_residuals(self._all, self.rows.subsample, self._all.supported(families), own)

@@ -1,5 +1,6 @@
 """Counting rows that are in memory, on bit-packed columns where tables are small."""
 
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -48,18 +49,21 @@ class TableCounter:
         cells = self._mask(base[0]) if base else np.bitwise_or.reduce(self._mask(extras[0]))[None]
         for column in base[1:]:
             cells = (cells[:, None] & self._mask(column)).reshape(-1, cells.shape[1])
-        whole, tables = self._ones(cells), {}
-        shape, step = [self._arities[column] for column in base], max(WORDS // cells.size, 1)
+        whole, step = self._ones(cells), max(WORDS // cells.size, 1)
+        masks = np.concatenate([self._mask(extra)[:-1] for extra in extras])
+        counts = np.empty((len(masks), *whole.shape), self._dtype)
+        for start in range(0, len(masks), step):
+            counts[start : start + step] = self._ones(masks[start : start + step, None] & cells)
+        shape, tables, start = [self._arities[column] for column in base], {}, 0
         for extra in extras:
-            masks = self._mask(extra)[:-1]
-            table = np.empty((len(masks) + 1, *whole.shape), self._dtype)
-            for start in range(0, len(masks), step):
-                table[:-1][start : start + step] = self._ones(masks[start : start + step, None] & cells)
-            table[-1] = whole - np.add.reduce(table[:-1], 0, self._dtype)  # the last state is what is left
-            columns = tuple(sorted((*base, extra)))
-            at = columns.index(extra)
-            axes = (*range(1, at + 1), 0, *range(at + 1, len(columns) + 1))
-            tables[columns] = table.reshape(len(table), *shape, -1).transpose(axes)
+            table = np.empty((self._arities[extra], *whole.shape), self._dtype)
+            table[:-1] = counts[start : (start := start + len(table) - 1)]
+            np.subtract(
+                whole, np.add.reduce(table[:-1], 0, self._dtype), table[-1]
+            )  # the last state is the rest
+            at = bisect(base, extra)
+            axes = (*range(1, at + 1), 0, *range(at + 1, len(base) + 2))
+            tables[(*base[:at], extra, *base[at:])] = table.reshape(len(table), *shape, -1).transpose(axes)
         return tables
 
     def _ones(self, masks: np.ndarray) -> np.ndarray:

@@ -11,8 +11,9 @@ least the χ² variance of the parameters that differ. V1 uses a subsample sprea
 or all rows if they are grouped.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -22,8 +23,8 @@ from ikl.backends.base import SampleBackend
 from ikl.backends.gaussian.design import DummyCoder, correlations, refuse_copies
 from ikl.backends.gaussian.model import GaussianModel
 from ikl.backends.gaussian.moments import WholeMoments, measure
-from ikl.backends.gaussian.regression import Regression, inverse, padded, regress
-from ikl.backends.gaussian.statistics import Fitted, GaussianStatistics, cross_entropy
+from ikl.backends.gaussian.regression import Regression, batches, inverse, padded, regress
+from ikl.backends.gaussian.statistics import Fitted, GaussianStatistics, cross_entropy, entropy
 from ikl.backends.layout import Family, Fit
 from ikl.backends.rows import SUBSAMPLE, Rows
 from ikl.core.environments import Environments
@@ -82,7 +83,7 @@ class GaussianEstimates(GaussianStatistics, SampleBackend):
     def regress(self, blocks: np.ndarray, rows: np.ndarray) -> Regression:
         """Where the rows cannot support the slopes, the node gets no credit for its parents."""
         fit = regress(blocks)
-        thin = (fit.variance == 0) | (rows < fit.rank + SPARE)
+        thin = np.flatnonzero((fit.variance == 0) | (rows < fit.rank + SPARE))
         fit.variance[thin], fit.rank[thin], fit.coefficients[thin, :-1] = blocks[thin, -1, -1], 0, 0
         return fit
 
@@ -92,8 +93,30 @@ class GaussianEstimates(GaussianStatistics, SampleBackend):
     def point_masses(self) -> np.ndarray:
         return self.constant() & self.layout.targets
 
+    def own_everywhere(
+        self, families: Sequence[Family], chosen: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, Regression]]:
+        """Batches of the families that a mask has `chosen`: positions, columns, and each environment's fit to each."""
+        positions, count = np.flatnonzero(chosen), len(self.counts)
+        asked = list(compress(families, chosen.tolist()))
+        for at, columns in batches(asked, self.covariates, count, self.moments.batch):
+            blocks = self.moments.everywhere(columns)
+            rows = np.tile(self.counts, len(at))
+            yield positions[at], columns, self.regress(blocks.reshape(-1, *blocks.shape[2:]), rows)
+
     def entropies(self, families: Sequence[Family], where: np.ndarray) -> np.ndarray:
-        entropies = super().entropies(families, where)
+        whole, count = where.all(1), len(self.counts)
+        some, entropies = where.any(1) & ~whole, np.zeros(where.shape)
+        self.announce(families, where)
+        entropies[some] = super().entropies(list(compress(families, some.tolist())), where[some])
+        for at, columns, fit in self.own_everywhere(families, whole):
+            biases = self.log_bias(self.counts, np.arange(columns.shape[1])[:, None])  # rank by environment
+            variance, rank = fit.variance.reshape(-1, count), fit.rank.reshape(-1, count)
+            entropies[at] = entropy(variance) - (biases / 2).take(rank * count + np.arange(count)) * (
+                variance > 0
+            )
+        if not self._stuck.any():
+            return entropies
         stuck = self._stuck[[node for node, _ in families]] & where
         if len(at := np.flatnonzero(stuck.any(1))):
             pooled = self.cross_entropies([families[i] for i in at.tolist()], "pooled")

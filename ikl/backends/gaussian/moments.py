@@ -3,11 +3,13 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ikl.backends.gaussian.design import DummyCoder
+from ikl.backends.gaussian.regression import BATCH
 from ikl.backends.rows import Rows
 from ikl.core.errors import IKLError
 
@@ -24,6 +26,7 @@ class Moments(ABC):
     means: np.ndarray  # environment by column
     variances: np.ndarray  # environment by column; exactly 0 for a constant
     within: np.ndarray  # the mean of the environments' covariances
+    batch = BATCH  # array cells that are best asked of `everywhere` at once
 
     @abstractmethod
     def blocks(self, envs: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -59,6 +62,8 @@ class Moments(ABC):
 class WholeMoments(Moments):
     """Every covariance of every environment."""
 
+    batch = 1 << 17  # few enough to stay in the processor's cache
+
     def __init__(self, means: np.ndarray, covariances: np.ndarray) -> None:
         self.means, self.covariances = means, covariances
         self.variances = np.einsum("eii->ei", covariances)
@@ -66,6 +71,24 @@ class WholeMoments(Moments):
 
     def blocks(self, envs: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return _gather(self.covariances, envs, columns)
+
+    @cached_property
+    def _by_pair(self) -> np.ndarray:
+        """Pair of columns by environment, so that one read fetches a covariance from all of them."""
+        return np.ascontiguousarray(self.covariances.reshape(len(self.means), -1).T)
+
+    def everywhere(self, columns: np.ndarray) -> np.ndarray:
+        pairs = columns.T[:, None] * self.means.shape[1] + columns.T
+        return self._by_pair.take(pairs, 0).transpose(2, 3, 0, 1)
+
+    def variances_of(self, columns: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        a, b = np.triu_indices(columns.shape[1])
+        products = coefficients[:, a] * coefficients[:, b] * (2 - (a == b))
+        pairs, starts = columns[:, a] * self.means.shape[1] + columns[:, b], np.arange(len(columns) + 1)
+        forms = csr_array(
+            (products.ravel(), pairs.ravel(), starts * len(a)), (len(columns), len(self._by_pair))
+        )
+        return np.asarray(forms @ self._by_pair)
 
     def mixture(self, weights: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         distinct, which = np.unique(weights, axis=0, return_inverse=True)

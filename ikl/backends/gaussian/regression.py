@@ -1,9 +1,9 @@
 """Least squares for many families at once, from covariance blocks with the node last."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -15,17 +15,20 @@ BATCH = 4_000_000  # array cells in one batch of blocks
 
 
 def batches(
-    families: Sequence[Family], extra: tuple[int, ...] = (), copies: int = 1
+    families: Sequence[Family], extra: tuple[int, ...] = (), copies: int = 1, cells: int = BATCH
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Families of one size at a time: their positions, and their columns (parents, `extra`, node)."""
-    by_size = defaultdict(list)
-    for at, (node, parents) in enumerate(families):
-        by_size[len(parents)].append((at, *parents, *extra, node))
-    for rows in by_size.values():
-        table = np.array(rows)
-        step = max(BATCH // (copies * (table.shape[1] - 1) ** 2), 1)
-        for start in range(0, len(table), step):
-            yield table[start : start + step, 0], table[start : start + step, 1:]
+    parents = [some for _, some in families]
+    sizes, last = np.fromiter(map(len, parents), int), np.array([node for node, _ in families], int)
+    flat, ends = np.fromiter(chain.from_iterable(parents), int), sizes.cumsum()
+    for size in np.flatnonzero(np.bincount(sizes)).tolist():
+        at = np.flatnonzero(sizes == size)
+        columns = np.empty((len(at), size + len(extra) + 1), int)
+        columns[:, :size] = flat[ends[at, None] + np.arange(-size, 0)]
+        columns[:, size:-1], columns[:, -1] = extra, last[at]
+        step = max(cells // (copies * columns.shape[1] ** 2), 1)
+        for start in range(0, len(at), step):
+            yield at[start : start + step], columns[start : start + step]
 
 
 def padded(families: Sequence[Family]) -> Sequence[Family]:
@@ -58,18 +61,17 @@ def regress(blocks: np.ndarray) -> Regression:
 
 def _eliminate(blocks: np.ndarray) -> Regression:
     """Gaussian elimination with the batch as the inner axis, which beats LAPACK on small blocks."""
-    work = np.ascontiguousarray(blocks.transpose(1, 2, 0)).copy()
+    work = blocks.transpose(1, 2, 0).copy()
     size, floor = len(work), COLLINEAR * np.einsum("iib->ib", work)
     rank = np.zeros(len(blocks), int)
     for j in range(size - 1):
         usable = work[j, j] > floor[j]
         rank += usable
-        step = work[j, j + 1 :] * (usable / np.where(usable, work[j, j], 1))
-        work[j + 1 :, j + 1 :] -= work[j + 1 :, j, None] * step
-        work[j, j + 1 :] = step
+        work[j, j + 1 :] /= np.where(usable, work[j, j], np.inf)
+        work[j + 1 :, j + 1 :] -= work[j + 1 :, j, None] * work[j, j + 1 :]
     coefficients = np.ones((size, len(blocks)))
     for j in reversed(range(size - 1)):
-        coefficients[j] = -(work[j, j + 1 :] * coefficients[j + 1 :]).sum(0)
+        coefficients[j] = -np.einsum("ib,ib->b", work[j, j + 1 :], coefficients[j + 1 :])
     return Regression(np.where(work[-1, -1] > floor[-1], work[-1, -1], 0), rank, coefficients.T)
 
 

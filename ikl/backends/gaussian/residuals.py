@@ -1,6 +1,7 @@
 """Rows' standardised residuals and log-densities under many linear-Gaussian families."""
 
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,7 +11,7 @@ from ikl.backends.gaussian.estimates import GaussianEstimates
 from ikl.backends.gaussian.model import LOG_2PI
 from ikl.backends.gaussian.regression import inverse
 from ikl.backends.gaussian.statistics import Fitted
-from ikl.backends.layout import Family, Pool
+from ikl.backends.layout import Family, Pool, rows_of
 
 SWEEP = 2000  # families
 
@@ -26,6 +27,7 @@ class Forms:
         self._values = np.zeros(self._starts[-1])
         self._constants = np.zeros((len(backend.counts), len(families)))
         self._own: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self._whole: list[tuple[np.ndarray, np.ndarray]] = []
 
     def _slots(self, at: np.ndarray, size: int) -> np.ndarray:
         return self._starts[at, None] + np.arange(size)
@@ -38,22 +40,35 @@ class Forms:
 
     def put_own(self, at: np.ndarray, envs: np.ndarray, coefficients: np.ndarray) -> None:
         """Give some families other coefficients, and no constant, in one environment each."""
-        self._own.append((envs, self._slots(at, coefficients.shape[1]), coefficients))
+        size = coefficients.shape[1]
+        self._own.append((envs.repeat(size), self._slots(at, size).ravel(), coefficients.ravel()))
         self._constants[envs, at] = 0
+
+    def put_whole(self, at: np.ndarray, columns: np.ndarray, coefficients: np.ndarray) -> None:
+        """Give some families coefficients of their own in every environment, which runs fastest."""
+        slots = self._slots(at, columns.shape[1])
+        self._columns[slots] = columns
+        self._whole.append((slots.T.ravel(), coefficients.T.reshape(slots.size, -1).T.copy()))
+        self._values[slots] = np.abs(self._whole[-1][1]).max(0).reshape(-1, len(at)).T  # for `reach`
 
     def reach(self, spreads: np.ndarray) -> float:
         """The largest term of any form, for columns with these standard deviations."""
         return float(np.abs(self._values * np.r_[spreads, 0][self._columns]).max(initial=0))
 
-    def matrix(self, env: int, dtype: type = float) -> csr_array:
-        """Family by column, with a last column for a row of ones."""
-        values: np.ndarray = self._values.astype(dtype)
-        values[self._starts[1:] - 1] = self._constants[env]
-        for envs, slots, coefficients in self._own:
-            values[slots[envs == env]] = coefficients[envs == env]
-        return csr_array(
-            (values, self._columns, self._starts), shape=(len(self._starts) - 1, self._width + 1)
-        )
+    def matrices(self, dtype: type = float) -> Iterator[csr_array]:
+        """For each environment: family by column, with a last column for a row of ones."""
+        nothing, count = np.zeros(0, int), len(self._constants)
+        envs, slots, own = map(np.concatenate, zip((nothing,) * 3, *self._own))
+        order = envs.argsort(kind="stable")
+        places, whole = zip((nothing, np.zeros((count, 0))), *self._whole)
+        every, coefficients = np.hstack(places), np.hstack(whole, dtype=dtype)
+        shared, shape = self._values.astype(dtype), (len(self._starts) - 1, self._width + 1)
+        constants = self._starts[1:].astype(int) - 1
+        for env, at in enumerate(np.split(order, np.searchsorted(envs[order], np.arange(1, count)))):
+            values = shared.copy()
+            values[constants], values[every] = self._constants[env], coefficients[env]
+            values[slots[at]] = own[at]
+            yield csr_array((values, self._columns, self._starts), shape=shape)
 
 
 def _scale(variance: np.ndarray) -> np.ndarray:
@@ -84,7 +99,7 @@ def standardised(backend: GaussianEstimates, families: Sequence[Family], own: np
     for batch in backend.fitted(families, "pooled"):
         _put_residuals(backend, batch, own[batch.at], forms)
     padded = (np.vstack([rows, np.ones(rows.shape[1])]) for rows in backend.centred)
-    return [forms.matrix(env) @ rows for env, rows in enumerate(padded)]
+    return [matrix @ rows for matrix, rows in zip(forms.matrices(), padded)]
 
 
 def log_densities(
@@ -100,7 +115,13 @@ def log_densities(
     forms, pulls, stretch = Forms(backend, families), Forms(backend, families), np.zeros(len(families))
     peaks = np.empty(own.shape)
     backend.announce(families, own)
-    for batch in backend.fitted(families, fit, everywhere=carried):
+    whole = own.all(1)
+    for at, columns, local in backend.own_everywhere(families, whole):
+        forms.put_whole(at, columns, local.coefficients * _scale(local.variance)[:, None])
+        peaks[at] = _peak(local.variance).reshape(len(at), -1)
+    rest = np.flatnonzero(~whole)
+    for batch in backend.fitted([families[f] for f in rest.tolist()], rows_of(fit, rest), everywhere=carried):
+        batch.at = rest[batch.at]
         peaks[batch.at] = _put_residuals(backend, batch, own[batch.at], forms)
         if carried:
             stretch[batch.at] = _influence(backend, batch, own[batch.at], pulls)
@@ -110,13 +131,14 @@ def log_densities(
     # A sweep's standard errors need few digits, and single precision halves their cost.
     single = len(families) > SWEEP and forms.reach(np.sqrt(backend.moments.variances.max(0))) < 1e3
     dtype = np.float32 if single else np.float64
-    for env, centred in enumerate(backend.centred):
-        matrix, share = forms.matrix(env, dtype), weights[:, env] / centred.shape[1]
+    matrices = zip(forms.matrices(dtype), pulls.matrices() if carried else repeat(None))
+    for env, (centred, (matrix, pulling)) in enumerate(zip(backend.centred, matrices)):
+        share = weights[:, env] / centred.shape[1]
         for start in range(0, centred.shape[1], step):
             rows = centred[:, start : start + step]
             rows = np.vstack([rows, np.ones(rows.shape[1])], dtype=dtype)
             chunk = matrix @ rows
-            pull = chunk * (pulls.matrix(env) @ rows) if carried and share.any() else None
+            pull = chunk * (pulling @ rows) if pulling is not None and share.any() else None
             chunk *= chunk
             second += share * (chunk @ rows[-1])
             fourth += share * np.vecdot(chunk, chunk)

@@ -1,6 +1,7 @@
 """The linear-Gaussian estimator: its estimates, with the rows and the tests behind their errors."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,7 @@ from ikl.backends.gaussian import inference, residuals
 from ikl.backends.gaussian.estimates import GaussianEstimates
 from ikl.backends.gaussian.model import LOG_2PI
 from ikl.backends.layout import Family, Pool
+from ikl.backends.rows import Rows
 
 
 class SampledGaussian(GaussianEstimates):
@@ -32,6 +34,12 @@ class SampledGaussian(GaussianEstimates):
         self, families: Sequence[Family], fit: Pool, own: np.ndarray
     ) -> Iterator[tuple[int, np.ndarray]]:
         return residuals.log_densities(self, families, fit, own)
+
+    def on_rows(self, rows: Rows) -> "SampledGaussian":
+        other = copy(self)
+        other.rows = rows
+        vars(other).pop("centred", None)
+        return other
 
     def residuals(self, families: Sequence[Family], own: np.ndarray) -> list[np.ndarray]:
         return residuals.standardised(self, families, own)

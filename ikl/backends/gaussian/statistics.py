@@ -89,11 +89,13 @@ class GaussianStatistics(Backend):
 
     def announce(self, families: Sequence[Family], where: np.ndarray) -> None:
         """Tell the moments which cells will be read."""
-        self.moments.want(
-            (envs, columns[which])
-            for at, columns in batches(families, self.covariates)
-            for which, envs in [np.nonzero(where[at])]
-        )
+
+        def cells() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for at, columns in batches(families, self.covariates):
+                which, envs = np.nonzero(where[at])
+                yield envs, columns[which]
+
+        self.moments.want(cells())
 
     def fitted(self, families: Sequence[Family], fit: Pool, everywhere: bool = False) -> Iterator[Fitted]:
         """The families' shared mechanisms, a batch at a time; `everywhere` if all environments get read."""
