@@ -19,6 +19,10 @@ class Variables(Names):
         super().__init__(variables)
         self._roles = roles
 
+    def _matches(self, name: Name) -> list[Name]:
+        # The column M2 is not the variable m2, whatever role it has.
+        return [] if name in self._roles and name not in self._exact else super()._matches(name)
+
     def find(self, name: Name, what: str = "Node") -> Name:
         if name not in self and name in (others := Names(self._roles)):
             raise IKLError(f"{what} {str(name)!r} is {self._roles[others.find(name, what)]}.")

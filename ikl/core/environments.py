@@ -15,7 +15,7 @@ from ikl.core.counts import CARRIED, hold_counts
 from ikl.core.duplicates import originals
 from ikl.core.errors import IKLError, check_count
 from ikl.core.model import Model
-from ikl.core.names import Name, Names, as_names, canonical, key, listing
+from ikl.core.names import Name, Names, as_names, canonical, key, listing, unless_distinct
 from ikl.core.result import Result, Section, jsonable
 from ikl.core.stack import Stack
 from ikl.core.streams import Streamed
@@ -49,6 +49,7 @@ class Environments(Result):
     labels to them. `notes` say what a reader decided or left out. `counts` says whether the variables are
     counts, and None has that found out. `depth` names a column of sequencing depths, or says whether to take
     the cells' totals for them; `genes` are the columns that are known to be genes.
+    `unread` columns were left out by a reader, and must not be taken for a variable in another case.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class Environments(Result):
         categorical: Iterable[Name] | bool | None = None,
         measured: Iterable[Name] = (),
         unscored: Iterable[Name] = (),
+        unread: Iterable[Name] = (),
         prune: bool = False,
         notes: Iterable[str] = (),
         depth: Name | bool | None = None,
@@ -86,7 +88,7 @@ class Environments(Result):
                 raise IKLError(
                     f"Environment {str(name)!r} must be a table with the columns {listing(needed)}."
                 )
-        self.unscored = tuple(unscored)
+        self.unscored, self.unread = tuple(unscored), tuple(unread)
         unused = needed | {*self.unscored, *CARRIED}
         self.variables = tuple(c for c in every if c not in unused)
         if not self.variables:
@@ -180,7 +182,13 @@ class Environments(Result):
         roles = dict.fromkeys(
             self.unscored, "left out as an identifier, a time or a constant. List it in columns="
         )
-        for option, names in (("covariates", self.covariates), ("groups", as_names(self.groups))):
+        roles |= dict.fromkeys(self.unread, "a column that was not read as a variable. List it in columns=")
+        depth = () if isinstance(self.depth, bool) else as_names(self.depth)
+        for option, names in (
+            ("covariates", self.covariates),
+            ("groups", as_names(self.groups)),
+            ("depth", depth),
+        ):
             roles |= dict.fromkeys(
                 names, f"in {option}=, and so not scored. Name it in one of the two places only"
             )
@@ -237,6 +245,7 @@ class Environments(Result):
         groups: Name | None = None,
         categorical: Iterable[Name] | bool | None = None,
         unscored: Iterable[Name] | None = None,
+        unread: Iterable[Name] | None = None,
         notes: Iterable[str] | None = None,
         depth: Name | bool | None = None,
         counts: bool | None = None,
@@ -420,6 +429,7 @@ def _aligned(sources: Mapping[Name, Source]) -> dict[Name, Source]:
         if new := [column for column in here if column not in spelled]:
             others = Names(spelled.keys() - set(here))
             if names := others.match([column for column in new if column in others], "Column"):
+                names = unless_distinct(names, map(_columns, sources.values()))
                 source = source.renamed(names) if isinstance(source, Model) else source.rename(columns=names)
             spelled.update(dict.fromkeys(_columns(source)))
         aligned[name] = source

@@ -90,6 +90,22 @@ class Names:
         return {name: known for known, name in taken.items()}
 
 
+def twins(names: Iterable[Name], others: Iterable[Name]) -> tuple[Name, ...]:
+    """The names that are not among the others, but would match one of them, as M2 does m2."""
+    exact = set(others)
+    if not (rest := [name for name in names if name not in exact]):
+        return ()
+    keys = set(map(key, exact))
+    return tuple(name for name in rest if key(name) in keys)
+
+
+def unless_distinct(matches: dict[Name, Name], tables: Iterable[Iterable[Name]]) -> dict[Name, Name]:
+    """The matches, less those of two names that some table has side by side."""
+    for columns in map(set, tables):
+        matches = {old: new for old, new in matches.items() if not {old, new} <= columns}
+    return matches
+
+
 def by_number(nodes: Sequence[Name], names: Sequence[Name]) -> dict[Name, Name]:
     """The names for nodes that are column numbers, such as 0, 3 or X2. Empty for any other nodes."""
     found = [match for node in nodes if (match := re.fullmatch(r"([xv]?)([0-9]{1,9})", key(node)))]

@@ -19,7 +19,7 @@ def target_sets(graph: Graph, targets: Targets) -> Sets:
     names = Names(graph.nodes, "the graph")
     if isinstance(targets, Environments):
         # An edge list leaves out isolated variables, and an experiment on one of those is no error.
-        variables = Names(targets.variables)
+        variables = targets.lookup
         if all(node in variables for node in graph.nodes):
             names = Names([*graph.nodes, *(v for v in targets.variables if v not in names)], "the graph")
         targets = targets.targets

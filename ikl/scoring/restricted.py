@@ -10,7 +10,7 @@ from ikl.core.environments import Environments
 from ikl.core.errors import IKLError
 from ikl.core.graph import Edge, Graph
 from ikl.core.model import Model
-from ikl.core.names import Names, canonical, listing
+from ikl.core.names import canonical, listing
 from ikl.core.result import Section, jsonable
 from ikl.core.text import count, with_error
 from ikl.graphs.paths import passing_edges
@@ -68,7 +68,7 @@ def restricted_ikl(
     graph_of(candidate).require_pdag("The restricted IKL")
     if not graph_of(candidate).is_dag:
         raise IKLError("The restricted IKL needs a DAG. Direct every edge.")
-    known, nodes = Names(envs.variables), graph_of(candidate).nodes
+    known, nodes = envs.lookup, graph_of(candidate).nodes
     unseen = [] if graph_of(candidate).positional else [node for node in nodes if node not in known]
     aligned = Aligner([*envs.variables, *unseen] if len(unseen) < len(nodes) else envs.variables)(candidate)
     notes = [*aligned.notes, *([f"Observed nowhere: {listing(canonical(unseen))}."] if unseen else [])]

@@ -14,7 +14,7 @@ from ikl.core.columns import checked, is_number
 from ikl.core.counts import CARRIED
 from ikl.core.environments import Aside
 from ikl.core.errors import IKLError
-from ikl.core.names import Name, Names, as_names, listing
+from ikl.core.names import Name, Names, as_names, listing, twins
 from ikl.core.stack import Stack
 from ikl.core.streams import CHUNK_ROWS, Table
 from ikl.core.text import count
@@ -140,6 +140,9 @@ def _arguments(options: TableSettings, loaders: list[Loader]) -> dict[str, Any]:
         "prune": options.columns is None,
         "measured": as_names(name for loader in loaders for name in loader.measured),
         "unscored": as_names(name for loader in loaders for name in loader.schema.idle),
+        "unread": as_names(
+            name for loader in loaders for name in twins(loader.original, loader.kept.values())
+        ),
         "notes": as_names(note for loader in loaders for note in loader.notes),
     }
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ikl.core.errors import IKLError
 from ikl.core.files import Watch
-from ikl.core.names import Name, Names, listing
+from ikl.core.names import Name, Names, listing, unless_distinct
 from ikl.io.files import ARRAYS, PARQUET, PICKLES, TABLES, WORKBOOKS, stem, suffix
 from ikl.io.sheets import read_sheets
 from ikl.io.tables.annotated import annotated
@@ -125,6 +125,7 @@ class Joined(TableSource):
                 raise IKLError(f"A table has more than one column named {listing(twice)}. Rename one.")
             others = Names(spelled.keys() - set(source.columns))
             same = others.match([c for c in source.columns if c not in spelled and c in others], "Column")
+            same = same and unless_distinct(same, (part.columns for part, _ in parts))
             names = {same.get(column, column): column for column in source.columns}
             spelled.update(dict.fromkeys([*names, *constants]))
             self.parts.append((source, names, constants))
