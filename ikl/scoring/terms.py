@@ -26,7 +26,9 @@ from ikl.scoring.scorer import Scorer
 OWNS = (None, False, True)  # what `Cells.own` can be, short of a mask
 Key = TypeVar("Key")
 PerRow = list[np.ndarray]  # a value for each row of the subsample, by environment
-Thinned = tuple[SampleBackend, list[np.ndarray]]  # a backend on part of the subsample, and which part
+Thinned = tuple[
+    SampleBackend, Sequence[np.ndarray | slice]
+]  # a backend on part of the subsample, and which part
 
 
 class Cells(NamedTuple):
@@ -127,7 +129,7 @@ class Terms:
         owns = np.array([OWNS.index(own) for _, own in keyed], int).repeat(lengths)
         codes = np.concatenate([numbers[:0], *spans]) * len(OWNS) + owns
         used = np.flatnonzero(counts := np.bincount(codes))
-        found = [
+        found: list[Any] = [
             (distinct[at], OWNS[own]) if own else distinct[at]
             for at, own in zip((used // len(OWNS)).tolist(), (used % len(OWNS)).tolist())
         ]
@@ -157,7 +159,7 @@ class Terms:
         return Masks(own, counted, pool, counted if cells.moving is None else cells.moving)
 
     def _keys(self, cells: Cells) -> tuple[Sequence[Hashable], bool | None]:
-        """What makes each family a column: itself, with its masks where they are not the default; and a common `own`."""
+        """Each family as a column, with its masks unless they are the default; and an `own` common to all."""
         if cells.counted is None and cells.pool is None and not isinstance(cells.own, np.ndarray):
             return cells.families, cells.own
         masks = np.stack(self.masks(cells), 1)

@@ -12,7 +12,7 @@ from operator import itemgetter
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from ikl.backends.base import SampleBackend
+from ikl.backends.base import SWEEP, SampleBackend
 from ikl.backends.layout import Family
 from ikl.backends.rows import Rows
 from ikl.core.model import Model
@@ -24,7 +24,6 @@ from ikl.scoring.terms import Terms, Thinned
 
 LEADERS = 10  # the first rows of a sweep, whose errors always come from the whole subsample
 DECIDED = 8  # so do those of any row within this many rough errors of 0 or of a rival
-SWEEP = 1000  # the distinct families from which that saves time
 
 
 def sampling_variances(

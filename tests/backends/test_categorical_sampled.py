@@ -139,6 +139,22 @@ def test_sparse_tables_are_not_optimistic(rows, chance):
     assert (extra.mean(0) > -0.004 - 2 * stats.sem(extra)).all()
 
 
+@pytest.mark.parametrize("sizes", [(400, 400), (600, 200)])
+def test_needless_parents_cost_little_where_cells_hold_a_few_rows(sizes):
+    # 320 cells hold about 2.5 rows each. The plug-in is 0.2 too low, and 1 nat per lone row 0.03 too high.
+    rng, extra = np.random.default_rng(0), []
+    for _ in range(60):
+        chances = rng.dirichlet(np.full(5, 3.0))
+        tables = {
+            name: pd.DataFrame(
+                {0: rng.choice(5, n, p=chances)} | dict(enumerate(rng.integers(0, 4, (3, n)), 1))
+            )
+            for name, n in zip("xy", sizes)
+        }
+        extra.append(np.diff(backend(tables)._all.summaries([(0, ()), (0, (1, 2, 3))])[0]))
+    assert -0.01 < np.mean(extra) < 0.035
+
+
 def test_more_configurations_than_rows_keeps_the_parents_that_matter():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.integers(0, 20, (5000, 15)), columns=list("abcdefghijklmno"))

@@ -146,7 +146,9 @@ class OccupiedCells:
         value, penalty = np.zeros((2, len(self.slot)))
         held = Mass(mass.total[at], mass.variance[at])
         if coarser is None:
-            value[at], penalty[at] = self._wary(held, at, self.config[at], self.family[at], by_row)
+            value[at], penalty[at] = self._wary(
+                held, self.mixed((weights > 0) / inflation)[at], at, self.config[at], self.family[at], by_row
+            )
         else:
             value[at], penalty[at] = _guided(*_filled(held, self.config[at]), coarser[at])
         return mass, Scores(value, penalty)
@@ -171,7 +173,8 @@ class OccupiedCells:
         held = np.flatnonzero(count := self.counts[cell, env[table]])
         cell, table, count, env = cell[held], table[held], count[held], env[table[held]]
         config = np.cumsum((np.diff(self.config[cell], prepend=0) | np.diff(table, prepend=0)) != 0)
-        return cell, env, self._wary(Mass(count, count * inflation[env]), cell, config, table, by_row, paired)
+        mass = Mass(count, count * inflation[env])
+        return cell, env, self._wary(mass, count / inflation[env], cell, config, table, by_row, paired)
 
     def own_guided(self, inflation: np.ndarray, coarser: np.ndarray) -> np.ndarray:
         """Cell by environment, the score under each one's own conditional. Lone rows go by `coarser` scores."""
@@ -189,6 +192,7 @@ class OccupiedCells:
     def _wary(
         self,
         mass: Mass,
+        count: np.ndarray,
         at: np.ndarray,
         config: np.ndarray,
         table: np.ndarray,
@@ -197,12 +201,14 @@ class OccupiedCells:
     ) -> Scores:
         """The scores of the cells `at`, where only their own `table` can say how rare a lone row is.
 
-        With `by_row` the scores are for a variance, and carry each row's influence on the others' penalty.
+        Pairs go by the `count` of independent rows, whatever their weights. With `by_row` the scores are for
+        a variance, and carry each row's influence on the others' penalty.
         """
         value, n, around = _filled(mass, config)
-        lone, pair, ample = np.flatnonzero(n < 1.5), np.rint(n) == 2, around > AMPLE
-        value += paired * (pair & (around > SEVERAL))
-        penalty, rows = np.zeros(len(n)), around[lone]
+        count, lone, ample = np.rint(count), np.flatnonzero(n < 2), around > AMPLE
+        pair = np.rint(n) == 2
+        value += paired * ((count == 2) & (around > SEVERAL))
+        penalty, rows, share = np.zeros(len(n)), around[lone], 2 - n[lone]
         if not len(lone):
             return Scores(value, penalty)
         arity = np.ones(table[-1] + 1, int)
@@ -213,17 +219,18 @@ class OccupiedCells:
         with np.errstate(invalid="ignore"):  # states that do not occur are not read
             margin = _guided(*_filled(states, owner), np.log(arity)[owner], 1)
         # Good-Turing: the ratio of lone rows to pairs shows states far rarer than their margins say.
-        ones, twos = np.bincount(table[lone], ample[lone], len(arity)), np.bincount(table, ample & pair)
+        ones, twos = np.bincount(table, ample & (n < 1.5)), np.bincount(table, ample & pair)
         turing = ample[lone] * np.log1p(0.3 * ones / (twos + 0.25))[table[lone]]
-        least = np.maximum(np.maximum(margin.penalty[state[lone]], turing), 1 - paired * (rows > SEVERAL))
+        floor = 1 - paired * ((count[lone] < 2) & (rows > SEVERAL))
+        least = np.maximum(np.maximum(margin.penalty[state[lone]], turing), floor)
         least, guess = least * np.minimum(rows - 1, 1), (margin.value - margin.penalty)[state[lone]]
-        penalty[lone] = np.maximum(_tail(guess, rows), least)
+        penalty[lone] = share * np.maximum(_tail(guess, rows), least)
         # The margin ignores the parents. What the state's rows then score on average is the closer guess.
         typical = np.bincount(state, mass.total * (value + penalty))[state[lone]] / states.total[state[lone]]
-        penalty[lone] = np.maximum(_tail(np.minimum(guess, typical), rows), least)
+        penalty[lone] = share * np.maximum(_tail(np.minimum(guess, typical), rows), least)
         if by_row:
             paid = np.zeros(len(n))
-            paid[lone] = turing * (penalty[lone] == turing)
+            paid[lone] = turing * np.isclose(penalty[lone], turing)
             value = value + _influence_of_pairs(mass, ample & pair, table, paid)
         return Scores(value + penalty, penalty)
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from scipy.special import xlogy
 
-from ikl.backends.base import CHUNK, Joint, SampleBackend
+from ikl.backends.base import CHUNK, SWEEP, Joint, SampleBackend
 from ikl.backends.categorical import changes, parameters
 from ikl.backends.categorical.cells import Mass, OccupiedCells, starts
 from ikl.backends.categorical.counts import Counts
@@ -94,7 +94,7 @@ class SampledCategorical(SampleBackend):
             for start in range(0, block.shape[1], step):
                 part = block[:, start : start + step].astype(strides.dtype)
                 keys = sum(part[column] * stride[:, None] for column, stride in zip(columns, strides))
-                yield env, densities[env].take(keys + offsets[:, None])
+                yield env, densities.take(keys + (offsets * densities.shape[1] + env)[:, None])
 
     def on_rows(self, rows: Rows) -> "SampledCategorical":
         other = copy(self)
@@ -107,9 +107,10 @@ class SampledCategorical(SampleBackend):
     def _lookup(
         self, families: Sequence[Family], fit: Pool, own: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Environment by slot, the log-densities of the tables laid end to end; and where each begins."""
+        """Slot by environment, the log-densities of the tables laid end to end; and where each begins."""
         lengths = np.array([self._counts.cells(self._all.columns(family)) for family in families], int)
-        densities, offsets = np.zeros((len(self.rows.sizes), lengths.sum())), starts(lengths)
+        dtype = np.float32 if len(families) > SWEEP else np.float64
+        densities, offsets = np.zeros((lengths.sum(), len(self.rows.sizes)), dtype), starts(lengths)
         for run, nodes, cells in self._all.batches(families):
             scores = self._all.own_scores(nodes, cells, own[run], by_row=True)
             if not own[run].all():
@@ -118,7 +119,7 @@ class SampledCategorical(SampleBackend):
                     weights = self.layout.pool(families[run], rows_of(fit, run))
                     shared -= self._influence(cells, mass, weights, own[run])
                 scores = np.where(own[run].take(cells.family, 0), scores, shared)
-            densities[:, offsets[run.start] + cells.slot] = -scores.T
+            densities[offsets[run.start] + cells.slot] = -scores
         return densities, offsets
 
     def _influence(
@@ -132,12 +133,12 @@ class SampledCategorical(SampleBackend):
         return (ratios[0] - ratios[1])[:, None] * weights[cells.family]
 
     def _strides(self, families: Sequence[Family]) -> tuple[np.ndarray, np.ndarray]:
-        """Place by family: the columns of each table from last to first, and their strides (0 as padding)."""
+        """Place by family: the columns of each table from last to first, and their strides in `_lookup`, or 0."""
         listed = [self._all.columns(family)[::-1] for family in families]
         width = max(map(len, listed), default=1)
         columns = np.array([some + (-1,) * (width - len(some)) for some in listed], int).reshape(-1, width).T
         arities = np.array([*self._counts.arities, 1])[columns]
-        cells = arities.cumprod(0)
+        cells = arities.cumprod(0) * len(self.rows.sizes)
         return columns, (cells // arities * (columns >= 0)).astype(np.min_scalar_type(cells.max(initial=1)))
 
     def sizes(self, families: Sequence[Family]) -> np.ndarray:

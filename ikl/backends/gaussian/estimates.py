@@ -105,8 +105,8 @@ class GaussianEstimates(GaussianStatistics, SampleBackend):
             yield positions[at], columns, self.regress(blocks.reshape(-1, *blocks.shape[2:]), rows)
 
     def entropies(self, families: Sequence[Family], where: np.ndarray) -> np.ndarray:
-        whole, count = where.all(1), len(self.counts)
-        some, entropies = where.any(1) & ~whole, np.zeros(where.shape)
+        whole, count = np.asarray(where.all(1)), len(self.counts)
+        some, entropies = ~whole & where.any(1), np.zeros(where.shape)
         self.announce(families, where)
         entropies[some] = super().entropies(list(compress(families, some.tolist())), where[some])
         for at, columns, fit in self.own_everywhere(families, whole):

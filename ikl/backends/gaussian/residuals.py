@@ -6,14 +6,12 @@ from itertools import repeat
 import numpy as np
 from scipy.sparse import csr_array
 
-from ikl.backends.base import CHUNK
+from ikl.backends.base import CHUNK, SWEEP
 from ikl.backends.gaussian.estimates import GaussianEstimates
 from ikl.backends.gaussian.model import LOG_2PI
 from ikl.backends.gaussian.regression import inverse
 from ikl.backends.gaussian.statistics import Fitted
 from ikl.backends.layout import Family, Pool, rows_of
-
-SWEEP = 2000  # families
 
 
 class Forms:
@@ -55,7 +53,7 @@ class Forms:
         """The largest term of any form, for columns with these standard deviations."""
         return float(np.abs(self._values * np.r_[spreads, 0][self._columns]).max(initial=0))
 
-    def matrices(self, dtype: type = float) -> Iterator[csr_array]:
+    def matrices(self, dtype: type[np.floating] = np.float64) -> Iterator[csr_array]:
         """For each environment: family by column, with a last column for a row of ones."""
         nothing, count = np.zeros(0, int), len(self._constants)
         envs, slots, own = map(np.concatenate, zip((nothing,) * 3, *self._own))
@@ -115,7 +113,7 @@ def log_densities(
     forms, pulls, stretch = Forms(backend, families), Forms(backend, families), np.zeros(len(families))
     peaks = np.empty(own.shape)
     backend.announce(families, own)
-    whole = own.all(1)
+    whole = np.asarray(own.all(1))
     for at, columns, local in backend.own_everywhere(families, whole):
         forms.put_whole(at, columns, local.coefficients * _scale(local.variance)[:, None])
         peaks[at] = _peak(local.variance).reshape(len(at), -1)
@@ -128,7 +126,6 @@ def log_densities(
     weights = pool * ~own
     second, fourth = np.zeros((2, len(families)))
     step = max(2 * CHUNK // max(len(families), 1), 16)
-    # A sweep's standard errors need few digits, and single precision halves their cost.
     single = len(families) > SWEEP and forms.reach(np.sqrt(backend.moments.variances.max(0))) < 1e3
     dtype = np.float32 if single else np.float64
     matrices = zip(forms.matrices(dtype), pulls.matrices() if carried else repeat(None))
