@@ -141,7 +141,7 @@ def test_sparse_tables_are_not_optimistic(rows, chance):
 
 @pytest.mark.parametrize("sizes", [(400, 400), (600, 200)])
 def test_needless_parents_cost_little_where_cells_hold_a_few_rows(sizes):
-    # 320 cells hold about 2.5 rows each. The plug-in is 0.2 too low, and 1 nat per lone row 0.03 too high.
+    # 320 cells hold about 2.5 rows each. Without the refund to pairs, the loss is 0.06 too high.
     rng, extra = np.random.default_rng(0), []
     for _ in range(60):
         chances = rng.dirichlet(np.full(5, 3.0))
