@@ -35,4 +35,4 @@ def test_rough_errors_are_close_and_change_no_decision(categories, monkeypatch):
     near = whole["diff"] < 5 * whole["diff_stderr"]
     assert np.allclose(rough["diff_stderr"][near], whole["diff_stderr"][near], rtol=1e-3)
     off = (rough[errors] / whole[errors] - 1).abs()
-    assert 0.001 < off.mean().min() and off.mean().max() < 0.1 and off.max().max() < 0.35
+    assert off.mean().min() > 0.001 and off.mean().max() < 0.1 and off.max().max() < 0.35
