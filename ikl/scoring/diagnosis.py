@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from ikl.backends.layout import Family
-from ikl.core.graph import Graph, reachable
+from ikl.core.graph import Graph
 from ikl.core.held_out import Training
 from ikl.core.model import Model
 from ikl.core.names import Name
+from ikl.graphs.masks import MaskedDag
 from ikl.scoring.results.findings import Finding, Findings
 from ikl.scoring.scorer import Scorer
 from ikl.scoring.significance import discoveries, likelihood_ratio_tail
@@ -97,11 +98,14 @@ def _unneeded(scorer: Scorer, families: list[Family], own: np.ndarray) -> Iterat
 
 def _missing(scorer: Scorer, families: list[Family], own: np.ndarray) -> Iterator[Finding]:
     """The graph says that a node is independent of each non-descendant, given its parents."""
-    layout, open_pairs = scorer.layout, np.ones((len(families),) * 2, bool)
-    above = [parents for _, parents in families]
-    for node, parents in families:
-        open_pairs[list(reachable(above, [node])), node] = open_pairs[node, list(parents)] = False
-    pairs = [(i, j) for i, pool in enumerate(_suspects(scorer, families)) for j in pool if open_pairs[i, j]]
+    layout, dag = scorer.layout, MaskedDag([parents for _, parents in families])
+    pairs = [
+        (i, j)
+        for i, pool in enumerate(_suspects(scorer, families))
+        for j in pool
+        if not dag.ancestors[j] >> i & 1 and j not in families[i][1]
+    ]
+    claims = len(families) ** 2 - sum(mask.bit_count() for mask in (*dag.ancestors, *dag.parents))
     larger = [(i, tuple(sorted((*families[i][1], j)))) for i, j in pairs]
     if scorer.sampled:
         nodes = np.array([i for i, _ in pairs], int)
@@ -116,7 +120,7 @@ def _missing(scorer: Scorer, families: list[Family], own: np.ndarray) -> Iterato
     # A pair may be tested from both ends, but it is one discovery.
     order = np.argsort(-nats, kind="stable").tolist()
     once = np.array(list({frozenset(pairs[at]): at for at in reversed(order)}.values()), int)
-    found = discoveries(p[once], int(open_pairs.sum()), RATE) if scorer.sampled else nats[once] > scorer.zero
+    found = discoveries(p[once], claims, RATE) if scorer.sampled else nats[once] > scorer.zero
     for at in sorted(once[found], key=lambda at: -nats[at]):
         node, other = (layout.variables[i] for i in pairs[at])
         yield Finding("missing dependence", node, other, None, nats[at], p[at])
@@ -128,12 +132,12 @@ def _suspects(scorer: Scorer, families: list[Family]) -> Sequence[Sequence[int]]
         near = neighbourhoods(scorer, scorer.sampled, families)
         scorer.sampled.prefetch(near)
         return near
-    linked = np.zeros((len(families),) * 2, bool)
-    for source in scorer.envs.sources.values():
-        assert isinstance(source, Model)
-        for node, parents in scorer.layout.families(source.graph):
-            linked[np.ix_([node, *parents], [node, *parents])] = True
-    return [np.flatnonzero(row).tolist() for row in linked]
+    linked: list[set[int]] = [set() for _ in families]
+    graphs = (source.graph for source in scorer.envs.sources.values() if isinstance(source, Model))
+    for node, parents in map(scorer.family, {family for graph in graphs for family in graph.parents.items()}):
+        for member in (node, *parents):
+            linked[member].update(parents, [node])
+    return list(map(sorted, linked))
 
 
 def _worth(
