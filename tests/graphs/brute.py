@@ -137,8 +137,8 @@ def random_cases(seed, count, sizes=(5, 6, 7)):
 def moments(model, nodes):
     """A linear-Gaussian model's mean and covariance on some nodes."""
     every = model.graph.nodes
-    weights, intercepts, variances = model.arrays(every)
-    mixing = np.linalg.inv(np.eye(len(every)) - weights)[[every.index(node) for node in nodes]]
+    forms, intercepts, variances = model.forms(every)
+    mixing = np.linalg.inv(forms.toarray())[[every.index(node) for node in nodes]]
     return mixing @ intercepts, mixing * variances @ mixing.T
 
 

@@ -265,8 +265,9 @@ def test_public_networks_match_pgmpys_readers(data):
     assert_same(ikl.read_model(path), as_model(theirs))
     path = data / "networks" / "ecoli70.json"
     theirs = as_model(LinearGaussianBayesianNetwork.load(path))
-    for ours, other in zip(*(model.arrays(theirs.graph.nodes) for model in (ikl.read_model(path), theirs))):
-        np.testing.assert_allclose(ours, other)
+    ours, other = (model.forms(theirs.graph.nodes) for model in (ikl.read_model(path), theirs))
+    np.testing.assert_allclose(ours[0].toarray(), other[0].toarray())
+    np.testing.assert_allclose(ours[1:], other[1:])
 
 
 def test_agrum_lists_the_parents_of_an_xdsl_table_in_reverse(tmp_path):

@@ -16,8 +16,8 @@ CHAIN = ikl.Graph([("a", "b"), ("b", "c")])
 def wrong_effects(rng, truth, guess):
     """SID by its definition: pairs for which adjusting for the guessed parents misses a linear effect."""
     nodes = list(truth.nodes)
-    weights, _, variances = gaussian_model(rng, truth).arrays(nodes)
-    total = np.linalg.inv(np.eye(len(nodes)) - weights)
+    forms, _, variances = gaussian_model(rng, truth).forms(nodes)
+    total = np.linalg.inv(forms.toarray())
     covariance, wrong = total * variances @ total.T, 0
     for i, cause in enumerate(nodes):
         given = [i, *map(nodes.index, guess.parents[cause])]

@@ -4,9 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ikl
-from ikl.backends.gaussian import moments
+from ikl.backends.gaussian import moments, propagation
+from ikl.backends.layout import Layout
 from tests import oracle
-from tests.worlds import complete_dag, edited, gaussian_world, random_dag, small_world
+from tests.graphs import brute
+from tests.worlds import complete_dag, edited, gaussian_model, gaussian_world, random_dag, small_world
 
 worlds = given(kind=st.sampled_from(["gaussian", "categorical"]), seed=st.integers(0, 10**6))
 few = settings(max_examples=20)
@@ -152,6 +154,48 @@ def test_dense_graphs_and_fetched_moments_match_the_oracle(monkeypatch):
         for graph in (complete_dag(rng, truth.graph.nodes), edited(rng, truth.graph, 5)):
             for fit in ("pooled", "observational"):
                 assert ikl.score(envs, graph, fit=fit).value == close(oracle.ikl_value(envs, graph, fit))
+
+
+def stacked(models):
+    envs = ikl.Environments(dict(enumerate(models)), dict.fromkeys(range(len(models)), ()))
+    layout = Layout(envs)
+    return layout.variables, propagation.propagations(layout, models)
+
+
+@pytest.mark.parametrize("held", [propagation.HELD, 700, 0])
+@pytest.mark.parametrize("seed", range(4))
+def test_chosen_covariances_are_the_dense_ones_whatever_a_sweep_may_hold(seed, held, monkeypatch):
+    monkeypatch.setattr(propagation, "HELD", held)
+    rng = np.random.default_rng(seed)
+    truth, envs = gaussian_world(rng, 40, 5, 1.2)
+    unrelated = [gaussian_model(rng, complete_dag(rng, truth.graph.nodes))] * (seed == 3)
+    models = [*envs.sources.values(), *unrelated]
+    (names, parts), (a, b) = stacked(models), rng.integers(40, size=(2, 60))
+    means, covariances = map(np.array, zip(*(brute.moments(model, names) for model in models)))
+    np.testing.assert_allclose(np.hstack([part.means for part in parts]), means.T, atol=1e-9)
+    found = np.hstack([part.covariances(a, b) for part in parts])
+    np.testing.assert_allclose(found, covariances[:, a, b].T, atol=1e-9)
+
+
+def test_a_long_random_walk_needs_no_dense_covariance(monkeypatch):
+    monkeypatch.setattr(propagation, "DENSE", 100)
+    walk = ikl.GaussianModel({i: ikl.Linear({i - 1: 1.0} if i else {}) for i in range(3000)})
+    envs = ikl.Environments.from_model(walk, {"obs": [], "e": [ikl.shift(2999, 1.0)]})
+    skipped = [(i - 1 if i != 2000 else 1990, i) for i in range(1, 3000)]
+    table = ikl.compare(envs, {"true": walk.graph, "skipped": skipped}).table
+    assert table["ikl"].tolist() == [0, close(np.log(10) / 2)]
+    steep = ikl.GaussianModel({i: ikl.Linear({i - 1: 1.1} if i else {}) for i in range(101)})
+    with pytest.raises(ikl.IKLError, match="the limit is 100 nodes"):
+        ikl.kl(steep, steep)
+
+
+def test_large_parents_that_cancel_leave_their_child_its_digits():
+    mechanisms = {
+        "x": ikl.Linear(variance=1e16),
+        "y": ikl.Linear({"x": 1.0}),
+        "z": ikl.Linear({"x": -1, "y": 1}),
+    }
+    assert ikl.marginal(ikl.GaussianModel(mechanisms), ["z"]).mechanisms["z"].variance == close(2)
 
 
 def test_a_class_is_ranked_by_its_best_member():

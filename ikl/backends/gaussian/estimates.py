@@ -22,7 +22,7 @@ from scipy.special import digamma
 from ikl.backends.base import SampleBackend
 from ikl.backends.gaussian.design import DummyCoder, correlations, refuse_copies
 from ikl.backends.gaussian.model import GaussianModel
-from ikl.backends.gaussian.moments import WholeMoments, measure
+from ikl.backends.gaussian.moments import FetchedMoments, WholeMoments, measure
 from ikl.backends.gaussian.regression import Regression, batches, inverse, padded, regress
 from ikl.backends.gaussian.statistics import Fitted, GaussianStatistics, cross_entropy, entropy
 from ikl.backends.layout import Family, Fit
@@ -40,6 +40,8 @@ SPARE = 4  # rows that a regression needs beyond its slopes
 
 class GaussianEstimates(GaussianStatistics, SampleBackend):
     """Entropies from the moments of tables, less their bias."""
+
+    moments: WholeMoments | FetchedMoments
 
     def __init__(self, envs: Environments, seed: int = 0) -> None:
         _refuse_text(envs)
@@ -68,7 +70,7 @@ class GaussianEstimates(GaussianStatistics, SampleBackend):
     def _spreads(self, weights: np.ndarray) -> np.ndarray:
         """Each variable's variance in its own mixture."""
         count = len(weights)
-        apart = self.moments.means.T[:count] - self.moments.mixed_means(weights).diagonal()[:, None]
+        apart = self.moments.means.T[:count] - self.moments.mixed_means(weights, np.arange(count)[:, None])
         return (weights * (self.moments.variances.T[:count] + apart**2)).sum(1)
 
     def weights(self, fit: Fit) -> np.ndarray:

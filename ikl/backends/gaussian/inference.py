@@ -92,14 +92,13 @@ def _tails(ratios: np.ndarray, where: np.ndarray, kurtoses: np.ndarray) -> np.nd
 def _model_tails(backend: GaussianEstimates, model: Model) -> np.ndarray | float:
     if not isinstance(model, GaussianModel):
         return 0.0
-    weights, _, variances = model.arrays(backend.layout.variables)
-    forms, alone = np.eye(len(weights)) - weights, ~backend.layout.targets
-    powers = np.zeros((3, len(forms)))
+    (forms, _, variances), alone = model.forms(backend.layout.variables), ~backend.layout.targets
+    powers = np.zeros((3, len(alone)))
     for env, centred in enumerate(backend.centred):
-        squares = (forms @ centred[: len(forms)]) ** 2
+        squares = (forms @ centred[: len(alone)]) ** 2
         powers += alone[:, env] * (squares ** np.arange(3)[:, None, None]).mean(2)
-    kurtoses = np.divide(powers[2] * powers[0], powers[1] ** 2, np.full(len(forms), 3.0), where=powers[1] > 0)
-    ratios = backend.residual_variances(model, forms) / np.where(variances > 0, variances, 1)[:, None]
+    kurtoses = np.divide(powers[2] * powers[0], powers[1] ** 2, np.full(len(alone), 3.0), where=powers[1] > 0)
+    ratios = backend.residual_variances(model) / np.where(variances > 0, variances, 1)[:, None]
     return _tails(ratios, alone, kurtoses)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from ikl.core.environments import generator
 from ikl.core.errors import IKLError
@@ -78,16 +79,14 @@ class GaussianModel(ParametricModel[Linear]):
 
     _type, _noun = Linear, "linear-Gaussian model"
 
-    def arrays(self, order: Sequence[Name]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Weights (effect by cause), intercepts and variances, with the nodes in `order`."""
-        at = {node: i for i, node in enumerate(order)}
-        mechanisms = [self._mechanisms[node] for node in order]
-        weights = np.zeros((len(order), len(order)))
-        for row, mechanism in zip(weights, mechanisms):
-            for parent, weight in mechanism.weights.items():
-                row[at[parent]] = weight
+    def forms(self, order: Sequence[Name]) -> tuple[csr_array, np.ndarray, np.ndarray]:
+        """The matrix that turns the nodes in `order` into their noises, and those noises' means and variances."""
+        at, mechanisms = {node: i for i, node in enumerate(order)}, [self._mechanisms[node] for node in order]
+        columns = [at[v] for node, m in zip(order, mechanisms) for v in (node, *m.weights)]
+        values = [-weight for m in mechanisms for weight in (-1.0, *m.weights.values())]
+        starts = np.cumsum([0, *(len(m.weights) + 1 for m in mechanisms)])
         return (
-            weights,
+            csr_array((values, columns, starts), (len(order), len(order))),
             np.array([m.intercept for m in mechanisms]),
             np.array([m.variance for m in mechanisms]),
         )

@@ -2,7 +2,7 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 
 import numpy as np
@@ -16,6 +16,8 @@ from ikl.core.errors import IKLError
 BUDGET = 30_000_000  # covariances that are kept whole: 240 MB, and as much again for their mixtures
 
 Fetch = Callable[[Mapping[int, np.ndarray]], Mapping[int, np.ndarray]]
+Compute = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from pairs of columns: pair by environment
+Mixture = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 # Rows, their mean, their centred squares or products, and each column's maximum and negated minimum.
 Summary = tuple[int, np.ndarray, np.ndarray, np.ndarray]
 
@@ -25,16 +27,18 @@ class Moments(ABC):
 
     means: np.ndarray  # environment by column
     variances: np.ndarray  # environment by column; exactly 0 for a constant
-    within: np.ndarray  # the mean of the environments' covariances
     batch = BATCH  # array cells that are best asked of `everywhere` at once
 
     @abstractmethod
     def blocks(self, envs: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The covariance of each row of `columns` in the matching environment."""
 
-    @abstractmethod
-    def mixture(self, weights: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        """A function from (nodes, columns) to covariances in each node's equal-weight mixture."""
+    def mixture(self, weights: np.ndarray) -> Mixture | None:
+        """A function from (nodes, columns) to means and covariances in each node's equal-weight mixture.
+
+        None if there is no quicker way than to read every environment.
+        """
+        return None
 
     def want(self, cells: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
         """Announce the (envs, columns) that `blocks` will be asked for, so that one pass can fetch them."""
@@ -50,17 +54,20 @@ class Moments(ABC):
         """The variance c'Σc of each linear combination c of columns, in every environment."""
         return np.einsum("bi,beij,bj->be", coefficients, self.everywhere(columns), coefficients)
 
-    def mixed_means(self, weights: np.ndarray) -> np.ndarray:
-        """Each mixture's mean. Measuring from one member keeps a shared constant exact."""
-        origins = weights.argmax(1)
-        means = self.means[origins]
-        for origin in np.unique(origins):
-            means[origins == origin] += weights[origins == origin] @ (self.means - self.means[origin])
-        return means
+    def mixed_means(self, weights: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Each row of `columns`: its means under that row of `weights`."""
+        centres = self.means.T[columns]
+        origin = np.take_along_axis(centres, weights.argmax(1)[:, None, None], 2)  # keeps a constant exact
+        return origin[..., 0] + np.vecdot(centres - origin, weights[:, None])
+
+    def _pairs(self, columns: np.ndarray) -> np.ndarray:
+        """Each covariance's position in the upper half of the flattened matrix."""
+        a, b = columns[:, :, None], columns[:, None, :]
+        return np.minimum(a, b) * self.means.shape[1] + np.maximum(a, b)
 
 
 class WholeMoments(Moments):
-    """Every covariance of every environment."""
+    """Every covariance of every environment. `within` is their mean."""
 
     batch = 1 << 17  # few enough to stay in the processor's cache
 
@@ -90,13 +97,14 @@ class WholeMoments(Moments):
         )
         return np.asarray(forms @ self._by_pair)
 
-    def mixture(self, weights: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    def mixture(self, weights: np.ndarray) -> Mixture:
         distinct, which = np.unique(weights, axis=0, return_inverse=True)
         mixed = np.tensordot(distinct, self.covariances, 1)
-        for covariance, share, mean in zip(mixed, distinct, self.mixed_means(distinct)):
+        means = np.array([_mixed_mean(share, self.means) for share in distinct])
+        for covariance, share, mean in zip(mixed, distinct, means):
             apart = self.means - mean
             covariance += (apart.T * share) @ apart
-        return partial(_gather_mixed, mixed, which.ravel())
+        return partial(_gather_mixed, means, mixed, which.ravel())
 
 
 class FetchedMoments(Moments):
@@ -108,17 +116,10 @@ class FetchedMoments(Moments):
         self._keys = [np.array([within.size])] * len(means)
         self._values = [np.array([np.nan])] * len(means)
 
-    def _pairs(self, columns: np.ndarray) -> np.ndarray:
-        a, b = columns[:, :, None], columns[:, None, :]
-        return np.minimum(a, b) * self.means.shape[1] + np.maximum(a, b)
-
     def _by_environment(
         self, envs: np.ndarray, columns: np.ndarray
     ) -> Iterable[tuple[int, np.ndarray, np.ndarray]]:
-        order = np.argsort(envs, kind="stable")
-        starts = np.flatnonzero(np.diff(envs[order], prepend=-1))
-        for at in np.split(order, starts)[1:]:
-            yield int(envs[at[0]]), at, self._pairs(columns[at])
+        return ((env, at, self._pairs(columns[at])) for env, at in _groups(envs))
 
     def _require(self, wanted: Iterable[tuple[int, np.ndarray]]) -> None:
         """Fetch, in one pass, those of each environment's keys that are new."""
@@ -154,12 +155,12 @@ class FetchedMoments(Moments):
         values = np.stack([self._read(env, keys) for env in envs])
         return values[:, np.searchsorted(keys, pairs)].swapaxes(0, 1)
 
-    def mixture(self, weights: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        return partial(self._mixed, weights, self.mixed_means(weights))
+    def mixture(self, weights: np.ndarray) -> Mixture:
+        return partial(self._mixed, weights)
 
     def _mixed(
-        self, weights: np.ndarray, means: np.ndarray, nodes: np.ndarray, columns: np.ndarray
-    ) -> np.ndarray:
+        self, weights: np.ndarray, nodes: np.ndarray, columns: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Add up a mixture's members or, where most belong, take the others from the total."""
         count, inside = len(self.means), weights[nodes] > 0
         most = 2 * inside.sum(1) > count
@@ -169,16 +170,54 @@ class FetchedMoments(Moments):
             mixed, which, self.blocks(envs, columns[which]) * np.where(most[which], -1, 1)[:, None, None]
         )
         mixed /= np.maximum(inside.sum(1), 1)[:, None, None]
-        for node in np.unique(nodes):
-            at = np.flatnonzero(nodes == node)
+        means = np.empty(columns.shape)
+        for node, at in _groups(nodes):
             used, local = np.unique(columns[at], return_inverse=True)
             local = local.reshape(len(at), -1)
-            apart = self.means[:, used] - means[node, used]
+            mean = _mixed_mean(weights[node], self.means[:, used])
+            means[at], apart = mean[local], self.means[:, used] - mean
             mixed[at] += _gather(((apart.T * weights[node]) @ apart)[None], np.zeros_like(at), local)
             # The subtraction leaves rounding error where a column is constant in the mixture.
             varies = (weights[node] @ (self.variances[:, used] + apart**2) > 0)[local]
             mixed[at] *= varies[:, :, None] & varies[:, None, :]
-        return mixed
+        return means, mixed
+
+
+class ComputedMoments(Moments):
+    """Only the covariances that families have asked for, where one computation gives them in all environments."""
+
+    def __init__(self, means: np.ndarray, variances: np.ndarray, compute: Compute) -> None:
+        self.means, self.variances, self._compute = means, variances, compute
+        # The last key is the greatest possible, so that a search always lands on one.
+        self._keys, self._values = np.arange(means.shape[1]) * (means.shape[1] + 1), variances.T
+
+    def _require(self, keys: np.ndarray) -> None:
+        if len(new := _distinct(keys[self._keys[np.searchsorted(self._keys, keys)] != keys])):
+            values, at = self._compute(*np.divmod(new, self.means.shape[1])), np.searchsorted(self._keys, new)
+            self._keys, self._values = np.insert(self._keys, at, new), np.insert(self._values, at, values, 0)
+
+    def _positions(self, columns: np.ndarray) -> np.ndarray:
+        self._require(keys := self._pairs(columns))
+        return np.searchsorted(self._keys, keys)
+
+    def want(self, cells: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
+        if keys := [_distinct(self._pairs(columns)) for _, columns in cells]:
+            self._require(np.concatenate(keys))
+
+    def blocks(self, envs: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        at = self._positions(columns)
+        return self._values[at, envs[:, None, None]]
+
+    def everywhere(self, columns: np.ndarray) -> np.ndarray:
+        at = self._positions(columns)
+        return np.moveaxis(self._values[at], -1, 1)
+
+
+def _groups(labels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each label with its positions."""
+    order = np.argsort(labels, kind="stable")
+    for at in np.split(order, np.flatnonzero(np.diff(labels[order], prepend=-1)))[1:]:
+        yield int(labels[at[0]]), at
 
 
 def _distinct(keys: np.ndarray) -> np.ndarray:
@@ -193,8 +232,15 @@ def _gather(matrices: np.ndarray, which: np.ndarray, columns: np.ndarray) -> np.
     return matrices.reshape(-1).take(rows[:, :, None] + columns[:, None, :])
 
 
-def _gather_mixed(mixed: np.ndarray, which: np.ndarray, nodes: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    return _gather(mixed, which[nodes], columns)
+def _gather_mixed(
+    means: np.ndarray, mixed: np.ndarray, which: np.ndarray, nodes: np.ndarray, columns: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    return means[which[nodes, None], columns], _gather(mixed, which[nodes], columns)
+
+
+def _mixed_mean(weights: np.ndarray, means: np.ndarray) -> np.ndarray:
+    origin = means[weights.argmax()]  # keeps a constant exact
+    return origin + weights @ (means - origin)
 
 
 def fits(targets: np.ndarray, width: int) -> bool:
@@ -202,7 +248,7 @@ def fits(targets: np.ndarray, width: int) -> bool:
     return max(targets.shape[1], len(np.unique(targets, axis=0))) * width**2 <= BUDGET
 
 
-def measure(rows: Rows, design: DummyCoder) -> tuple[Moments, np.ndarray]:
+def measure(rows: Rows, design: DummyCoder) -> tuple[WholeMoments | FetchedMoments, np.ndarray]:
     """The moments of `design(block)`, and the furthest value from each mean."""
     whole = fits(rows.layout.targets, design.width)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -259,8 +305,12 @@ def _chosen_products(
     pairs = np.array(np.divmod(keys[env], means.shape[1]))
     used = _distinct(pairs)
     first, second = np.searchsorted(used, pairs)
-    centred = design(block)[used] - means[env, used, None]
-    if 40 * len(first) < len(used) ** 2:  # so few that BLAS would not make up for computing all
+    return pair_products(design(block)[used] - means[env, used, None], first, second)
+
+
+def pair_products(centred: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The inner products of some pairs of a matrix's rows."""
+    if 40 * len(first) < len(centred) ** 2:  # so few that BLAS would not make up for computing all
         return np.concatenate(
             [
                 np.vecdot(centred[first[i : i + 256]], centred[second[i : i + 256]])

@@ -1,6 +1,6 @@
 """Linear-Gaussian family statistics from moments: what the exact and the sampled backend share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,19 +8,10 @@ import numpy as np
 
 from ikl.backends.base import Backend
 from ikl.backends.gaussian.model import LOG_2PI, GaussianModel, Linear
-from ikl.backends.gaussian.moments import Moments
+from ikl.backends.gaussian.moments import Mixture, Moments
 from ikl.backends.gaussian.regression import Regression, batches, regress
 from ikl.backends.layout import Family, Fit, Pool
 from ikl.core.model import Model
-
-
-@dataclass
-class Mixture:
-    """For each node, the environments that a rule fits its shared mechanism to."""
-
-    weights: np.ndarray  # node by environment
-    means: np.ndarray  # node by column
-    blocks: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass
@@ -72,15 +63,13 @@ class GaussianStatistics(Backend):
         return regress(blocks)
 
     @cached_property
-    def _mixtures(self) -> dict[Fit, Mixture]:
+    def _mixtures(self) -> dict[Fit, tuple[np.ndarray, Mixture | None]]:
         return {}
 
-    def _mixture(self, fit: Fit) -> Mixture:
+    def _mixture(self, fit: Fit) -> tuple[np.ndarray, Mixture | None]:
         if fit not in self._mixtures:
             weights = self.weights(fit)
-            self._mixtures[fit] = Mixture(
-                weights, self.moments.mixed_means(weights), self.moments.mixture(weights)
-            )
+            self._mixtures[fit] = weights, self.moments.mixture(weights)
         return self._mixtures[fit]
 
     def weights(self, fit: Fit) -> np.ndarray:
@@ -99,19 +88,15 @@ class GaussianStatistics(Backend):
 
     def fitted(self, families: Sequence[Family], fit: Pool, everywhere: bool = False) -> Iterator[Fitted]:
         """The families' shared mechanisms, a batch at a time; `everywhere` if all environments get read."""
-        if everywhere := everywhere or not isinstance(fit, str):
+        pools, mixture = self._mixture(fit) if isinstance(fit, str) else (self.layout.pool((), fit), None)
+        if everywhere := everywhere or mixture is None:
             self.announce(families, np.broadcast_to(True, (len(families), len(self.counts))))
         for at, columns in batches(families, self.covariates, len(self.counts) if everywhere else 1):
-            if isinstance(fit, str):  # one mixture per node serves all its families
-                mixture, nodes = self._mixture(fit), columns[:, -1]
-                weights, means = mixture.weights[nodes], mixture.means[nodes[:, None], columns]
-                blocks = mixture.blocks(nodes, columns)
+            weights = pools[columns[:, -1] if isinstance(fit, str) else at]
+            if mixture is not None:  # one mixture per node serves all its families
+                means, blocks = mixture(columns[:, -1], columns)
             else:
-                weights, centres = self.layout.pool((), fit[at]), self.moments.means.T[columns]
-                origin = np.take_along_axis(
-                    centres, weights.argmax(1)[:, None, None], 2
-                )  # keeps a constant exact
-                means = origin[..., 0] + np.vecdot(centres - origin, weights[:, None])
+                means = self.moments.mixed_means(weights, columns)
                 blocks = np.einsum("be,beij->bij", weights, self.second_moments(columns, means))
             with np.errstate(divide="ignore"):
                 rows = 1 / (weights**2 @ (1 / self.counts))
@@ -142,7 +127,7 @@ class GaussianStatistics(Backend):
 
     def squares(self, fit: Fitted) -> np.ndarray:
         """The mean squared residual in every environment."""
-        return self.moments.variances_of(fit.columns, fit.coefficients) + self.offsets(fit) ** 2
+        return self.variances_of(fit.columns, fit.coefficients) + self.offsets(fit) ** 2
 
     def own(self, columns: np.ndarray, envs: np.ndarray) -> tuple[Regression, np.ndarray]:
         """Environments' own conditionals, with their entropies."""
@@ -183,20 +168,24 @@ class GaussianStatistics(Backend):
 
     def gaussian_cross_entropies(self, model: GaussianModel) -> np.ndarray:
         """A linear-Gaussian model's cross-entropies, variable by environment."""
-        weights, intercepts, variances = model.arrays(self.layout.variables)
-        forms = np.eye(len(weights)) - weights
-        offsets = forms @ self.moments.means[:, : len(forms)].T - intercepts[:, None]
-        cross = cross_entropy(self.residual_variances(model, forms) + offsets**2, variances[:, None])
+        forms, intercepts, variances = model.forms(self.layout.variables)
+        offsets = forms @ self.moments.means[:, : len(variances)].T - intercepts[:, None]
+        cross = cross_entropy(self.residual_variances(model) + offsets**2, variances[:, None])
         return np.where(self.point_masses() & (variances > 0)[:, None], np.inf, cross)
 
-    def residual_variances(self, model: GaussianModel, forms: np.ndarray) -> np.ndarray:
-        """The variance of each row of `forms` applied to the variables, in every environment."""
+    def residual_variances(self, model: GaussianModel) -> np.ndarray:
+        """The variance of each of a model's residuals, in every environment."""
         families, count = self.layout.families(model.graph), len(self.counts)
-        variances = np.empty((len(forms), count))
+        forms, variances = model.forms(self.layout.variables)[0], np.empty((len(families), count))
         self.announce(families, np.ones(variances.shape, bool))
         for at, columns in batches(families, copies=count):
-            variances[at] = self.moments.variances_of(columns, forms[at[:, None], columns])
+            coefficients = forms[at.repeat(columns.shape[1]), columns.ravel()].reshape(columns.shape)
+            variances[at] = self.variances_of(columns, coefficients)
         return variances
+
+    def variances_of(self, columns: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """The variance of each linear combination of columns, in every environment."""
+        return self.moments.variances_of(columns, coefficients)
 
     def constant(self) -> np.ndarray:
         """Variable by environment: whether it takes one value there."""
