@@ -5,6 +5,7 @@ families far quicker than one, so each step is a generator that yields the famil
 of all nodes advance together.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from heapq import heapify, heappop, heappush
 from itertools import count
@@ -74,10 +75,14 @@ class OrderSearch:
         self._exchanged: dict[tuple[Family, Family], tuple[float, Parents, Parents]] = {}
         self._left: set[Family] = set()  # for equivalent ones
         while True:
-            if not self._change_parents():
-                if not self._tries:
-                    return list(enumerate(self.parents))
+            # A change far away can free a parent that a cycle kept out, so a last pass looks at every node.
+            self._unsettled = set(range(len(self.parents)))
+            self._change_parents()
+            if not self._tries:
+                return list(enumerate(self.parents))
+            while self._tries:
                 self._move_nodes()
+                self._change_parents()
 
     def _improve(self, node: int, parents: Parents) -> None:
         """Give a node better parents, and wake it with its neighbours."""
@@ -85,6 +90,7 @@ class OrderSearch:
             children = (other for other in self._linked[node] if node in self.parents[other])
             woken = [node, *parents, *self.parents[node], *children]
             self._tries.update(dict.fromkeys(woken, self._patience))
+            self._unsettled.update(woken)
             self.parents[node] = parents
 
     def _together(self, steps: Sequence[Step[T]]) -> list[T]:
@@ -108,26 +114,26 @@ class OrderSearch:
         now = cost[family]
         return {other: now - cost[option] for other, option in options.items() if now - cost[option] > TINY}
 
-    def _change_parents(self) -> bool:
-        """Add or drop one parent per node, best first, where that closes no cycle.
+    def _change_parents(self) -> None:
+        """Add and drop parents, best first and one per node in a round, where that closes no cycle.
 
         Weak changes wait, since they often only patch over a strong edge that is still missing.
         """
-        families = list(enumerate(self.parents))
-        new = [family for family in families if family not in self._helpful]
-        self._helpful.update(zip(new, self._together([self._savings(f, self._allowed[f[0]]) for f in new])))
-        changes = [(-saving, f[0], other) for f in families for other, saving in self._helpful[f].items()]
-        changed, bar = set(), 0.0
-        for step, node, other in sorted(changes):
-            if step > bar:
-                break
-            if node in changed:
-                continue
-            if other in self.parents[node] or not descends(self.parents, other, node):
-                self._improve(node, toggled(self.parents[node], other))
-                changed.add(node)
-                bar = bar or PACE * step
-        return bool(changed)
+        while self._unsettled:
+            families = [(node, self.parents[node]) for node in sorted(self._unsettled)]
+            new = [family for family in families if family not in self._helpful]
+            self._helpful.update(
+                zip(new, self._together([self._savings(f, self._allowed[f[0]]) for f in new]))
+            )
+            changes = [(-saving, f[0], other) for f in families for other, saving in self._helpful[f].items()]
+            self._unsettled, changed, bar = set(), set(), 0.0
+            for step, node, other in sorted(changes):
+                if step > bar or node in changed:
+                    self._unsettled.add(node)
+                elif other in self.parents[node] or not descends(self.parents, other, node):
+                    self._improve(node, toggled(self.parents[node], other))
+                    changed.add(node)
+                    bar = bar or PACE * step
 
     def _select(self, node: int, parents: Parents, offered: Iterable[int]) -> Step[Parents]:
         """Add or drop the parent that saves most, while any does. An offer that saves nothing lapses."""
@@ -211,7 +217,8 @@ class OrderSearch:
             for node, parents in move.parents.items():
                 if parents != self.parents[node]:
                     self._left.add((node, self.parents[node]))
-                self.parents[node] = parents
+                    self._unsettled.add(node)
+                    self.parents[node] = parents
         else:
             return
         self._place[move.node] = move.place
@@ -267,4 +274,5 @@ def topological_order(parents: Sequence[Parents], ranks: Sequence[float]) -> lis
 
 def toggled(parents: Parents, other: int) -> Parents:
     """The parents without `other` if it is one of them, and else with it."""
-    return tuple(p for p in parents if p != other) if other in parents else tuple(sorted((*parents, other)))
+    at = bisect_left(parents, other)
+    return parents[:at] + (parents[at + 1 :] if other in parents else (other, *parents[at:]))
