@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from ikl.core.collector import collector_paused
 from ikl.core.progress import progress
 
 PACE = 0.5  # a round changes only the parents that save this share of what its best change saves
@@ -63,6 +64,7 @@ class OrderSearch:
         self._random = False
         self._batches = progress(count(), "Searching")
 
+    @collector_paused()
     def run(self, allowed: Sequence[Collection[int]]) -> list[Family]:
         """Go on until no move helps. `allowed` has the parents that each node may gain from now on."""
         for node, (some, parents) in enumerate(zip(allowed, self.parents)):

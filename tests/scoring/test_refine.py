@@ -1,15 +1,19 @@
 """Mending graphs, against the true graph and exact scores."""
 
 import json
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import ikl
 from ikl.cli import main
+from ikl.scoring.edge_evidence import EdgeTests, evidence_against, ruled_out
 from tests.benchmarks import nonlinear_worlds
+from tests.benchmarks.refine import standardised_world
 from tests.worlds import categorical_world, edited, gaussian_world
 
 CHAIN = ikl.GaussianModel({"X": ikl.Linear(), "Y": ikl.Linear({"X": 1.0}), "Z": ikl.Linear({"Y": 1.0})})
@@ -235,3 +239,38 @@ def test_a_new_parent_gets_no_discount_from_the_given_ones(seed):
     """In each world, a false parent saves more than half its table's penalty by chance, and less than all."""
     truth, exact = categorical_world(np.random.default_rng(seed), 20, 10)
     assert ikl.refine(exact.sample(2000, seed), truth.graph).edits.empty
+
+
+def test_a_given_edge_too_weak_to_show_stays_with_a_note():
+    truth, exact = categorical_world(np.random.default_rng(3035), 20, 10)
+    found = ikl.refine(exact.sample(2000, 3035), truth.graph)
+    assert found.edits.empty and any("neither show nor rule out" in note for note in found.notes)
+
+
+def test_the_bayes_factor_is_the_ratio_of_the_statistics_densities():
+    doubtful = EdgeTests(np.array([0.5, 3.0, 9.0]), np.array([1, 2, 6]))
+    for order, strengths in enumerate([[2.0, 30, 400, 1568], [400.0, 450, 550, 600]]):
+        others = EdgeTests(np.array(strengths) + 1, np.ones(4))
+        for statistic, dof, found in zip(*doubtful, evidence_against(doubtful, others)):
+            prior = stats.gamma(shape := dof / 2 + order, scale=500 / shape)
+            under_edge = prior.expect(partial(stats.ncx2.pdf, statistic, dof), ub=300)
+            assert found == pytest.approx(np.log(stats.chi2.pdf(statistic, dof) / under_edge), abs=1e-3)
+
+
+def test_each_wrong_edge_lowers_the_evidence_that_the_next_one_needs():
+    evidence = np.log([20.0, 2.0])
+    assert ruled_out(evidence, 30, 0).tolist() == [False, False]
+    assert ruled_out(evidence, 30, 1).tolist() == [True, False]
+    assert ruled_out(np.log([20.0, 40.0]), 30, 0).all()
+
+
+@pytest.mark.parametrize("seed", [3046, 3065, 3079])
+def test_a_reversal_into_a_target_is_undone_and_an_overfilled_table_buys_no_parent(seed):
+    truth, exact = categorical_world(rng := np.random.default_rng(seed), 20, 10)
+    found = ikl.refine(exact.sample(2000, seed), edited(rng, truth.graph, 5))
+    assert set(found.graph.edges) <= set(truth.graph.edges)
+
+
+def test_a_gaussian_world_of_fifty_variables_is_found_from_nothing():
+    truth, envs = standardised_world(50, 100)
+    assert equivalent(ikl.refine(envs, estimator="gaussian").graph, truth, envs)
