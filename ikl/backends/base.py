@@ -166,6 +166,15 @@ class SampleBackend(Backend):
             weights.sum(1, keepdims=True) > weights, chdtrc(dof, (dof + statistic).clip(0)), np.nan
         )
 
+    @property
+    def quick(self) -> "SampleBackend":
+        """This backend, or one whose own cells outside the targets are rougher, for the terms of many graphs."""
+        return self
+
+    def may_gain(self, families: Sequence[Family], parents: Sequence[int]) -> np.ndarray:
+        """Whether each family may gain from one more parent. A backend whose fits are dear rules some out first."""
+        return np.ones(len(families), bool)
+
     def min_difference_variances(self, families: Sequence[Family], others: Sequence[Family]) -> np.ndarray:
         """The least variance of the difference in loss between two families of one node, pair by pair.
 

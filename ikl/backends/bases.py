@@ -53,34 +53,49 @@ def spaced(x: np.ndarray, count: int, cut: float = 0.0) -> np.ndarray:
     return np.interp(np.linspace(0, 1, count), place, grid)
 
 
-def natural_splines(x: np.ndarray, free: np.ndarray) -> np.ndarray:
+class NaturalSplines:
     """Natural cubic splines Σ w_k |x - knot_k|³ less their trend, from smooth to rough (Demmler and Reinsch 1975).
 
-    An equal ridge penalty on them is proportional to ∫ f''². The `free` values place the knots.
+    An equal ridge penalty on them is proportional to ∫ f''². The `free` values of x place the knots.
     """
-    knots, held = np.unique(x[free]), np.unique(x[~free])
-    if len(knots) > KNOTS:
-        knots = spaced(x[free], KNOTS, min(0.001 + 2 / len(knots), 0.02))
-    outside = held[(held < knots[0]) | (held > knots[-1])]
-    knots = np.union1d(knots, outside[:: len(outside) // 8 + 1])
-    knots = knots[np.r_[True, np.diff(knots) > 1e-4 * np.ptp(knots)]]
-    if len(knots) < 3:
-        return np.zeros((0, len(x)), np.float32)
-    x, knots = (x - knots[0]) / np.ptp(knots), (knots - knots[0]) / np.ptp(knots)
-    natural = np.linalg.qr(np.vander(knots, 2), mode="complete")[0][:, 2:]
-    curvature, axes = np.linalg.eigh(natural.T @ np.abs(knots[:, None] - knots) ** 3 @ natural)
-    bent = curvature > 1e-13 * curvature[-1]
-    distance = np.abs(np.clip(x, -1e3, 1e3) - knots[:, None])
-    cubes = np.vstack([distance * distance * distance, x, np.ones(len(x))])
-    weights = (natural @ axes[:, bent] / np.sqrt(curvature[bent])).T
-    inside = cubes[:, :: len(x) // 4096 + 1]
-    inside = inside[:, (inside[-2] >= 0) & (inside[-2] <= 1)]
-    splines = weights @ inside[:-2]
-    trend = regress(inside[-2:], splines, 1e-12).T
-    splines -= trend @ inside[-2:]
-    energy, order = np.linalg.eigh(splines @ splines.T / inside.shape[1])
-    order = order[:, energy > 1e-10 * energy[-1]][:, ::-1]
-    return ((order.T / np.sqrt(energy[-1]) @ np.hstack([weights, -trend])) @ cubes).astype(np.float32)
+
+    def __init__(self, x: np.ndarray, free: np.ndarray) -> None:
+        knots, held = np.unique(x[free]), np.unique(x[~free])
+        if len(knots) > KNOTS:
+            knots = spaced(x[free], KNOTS, min(0.001 + 2 / len(knots), 0.02))
+        outside = held[(held < knots[0]) | (held > knots[-1])]
+        knots = np.union1d(knots, outside[:: len(outside) // 8 + 1])
+        knots = knots[np.r_[True, np.diff(knots) > 1e-4 * np.ptp(knots)]]
+        self._start, self._span = knots[0], np.ptp(knots) or 1.0
+        self._knots = (knots - self._start) / self._span
+        self._weights = np.zeros((0, len(knots) + 2)) if len(knots) < 3 else self._ordered(x)
+
+    def _ordered(self, x: np.ndarray) -> np.ndarray:
+        knots = self._knots
+        natural = np.linalg.qr(np.vander(knots, 2), mode="complete")[0][:, 2:]
+        curvature, axes = np.linalg.eigh(natural.T @ np.abs(knots[:, None] - knots) ** 3 @ natural)
+        bent = curvature > 1e-13 * curvature[-1]
+        weights = (natural @ axes[:, bent] / np.sqrt(curvature[bent])).T
+        x = x[:: len(x) // 2048 + 1]
+        inside = self._cubes(x[(x >= self._start) & (x <= self._start + self._span)])
+        splines = weights @ inside[:-2]
+        trend = regress(inside[-2:], splines, 1e-12).T
+        splines -= trend @ inside[-2:]
+        energy, order = np.linalg.eigh(splines @ splines.T / inside.shape[1])
+        order = order[:, energy > 1e-10 * energy[-1]][:, ::-1]
+        return order.T / np.sqrt(energy[-1]) @ np.hstack([weights, -trend])
+
+    def _cubes(self, x: np.ndarray) -> np.ndarray:
+        cubes = np.empty((len(self._knots) + 2, len(x)))
+        cubes[-2], cubes[-1] = (x - self._start) / self._span, 1
+        distance = np.subtract(cubes[-2].clip(-1e3, 1e3), self._knots[:, None], out=cubes[:-2])
+        distance *= distance * np.abs(distance)
+        return cubes
+
+    def __call__(self, x: np.ndarray, which: slice) -> np.ndarray:
+        """Some of the functions at x. It is taken in pieces that stay in the processor's cache."""
+        pieces = np.array_split(x, len(x) // 768 + 1)
+        return np.hstack([self._weights[which] @ self._cubes(piece) for piece in pieces], dtype=np.float32)
 
 
 @dataclass(frozen=True, eq=False)

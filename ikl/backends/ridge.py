@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 
 class Ridge:
@@ -45,7 +46,12 @@ class Ridge:
 
     def whitener(self) -> np.ndarray:
         """The lower triangular W with W (G + Λ) W' = I."""
-        return np.linalg.inv(np.linalg.cholesky(self.precision))
+        if self.precision.ndim > 2 or not self.precision.size:
+            return np.linalg.inv(np.linalg.cholesky(self.precision))
+        factor, failed = dpotrf(self.precision, lower=True)  # LAPACK's triangular inverse is thrice as quick
+        if failed:
+            raise np.linalg.LinAlgError("Matrix is not positive definite")
+        return dtrtri(factor, lower=True, overwrite_c=True)[0]
 
 
 def regress(x: np.ndarray, y: np.ndarray, penalty: float = 0.0, relative: float = 0.0) -> np.ndarray:

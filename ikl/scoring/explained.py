@@ -19,7 +19,7 @@ class Explained:
     """Each row's `shares` with their `stderr`; NaN unless the experiments show `effects`."""
 
     def __init__(self, index: FamilyIndex, order: Sequence[int]) -> None:
-        scorer, layout = index.scorer, index.scorer.layout
+        scorer, layout = index.scorer.quick(), index.scorer.layout
         self.shares, self.stderr = np.full((2, len(index.rows)), np.nan)
         # Only known targets tell an experiment's direct effects from those downstream.
         counted = layout.observed & ~layout.unknown & ~layout.activity.any(0)
@@ -63,4 +63,4 @@ def experiments_favour(index: FamilyIndex, winner: int, other: int) -> bool:
     sums = index.sums(
         lambda at: [*index.cells(at), Cells(index.of[at], -1, own=True)] if at in wanted else []
     )
-    return second_is_larger(Terms(index.scorer, [sums[winner], sums[other]]))
+    return second_is_larger(Terms(index.scorer.quick(), [sums[winner], sums[other]]))

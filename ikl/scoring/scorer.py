@@ -1,6 +1,7 @@
 """A backend with the families that it has already answered for."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, wraps
 from itertools import compress
@@ -90,6 +91,14 @@ class Scorer:
         )
         scorer.held = held
         return scorer
+
+    def quick(self) -> "Scorer":
+        """This scorer on `SampleBackend.quick`."""
+        if self.sampled is None or self.sampled.quick is self.sampled:
+            return self
+        other = copy(self)
+        other.backend = other.sampled = self.sampled.quick
+        return other
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """`make()`, once for this backend."""

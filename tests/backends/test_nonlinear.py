@@ -13,6 +13,7 @@ from ikl.backends.nonlinear import backend as module
 from ikl.backends.nonlinear.backend import Nonlinear
 from ikl.backends.nonlinear.noise import Noise, blend
 from ikl.backends.nonlinear.smoother import Smoother
+from ikl.backends.workers import Workers
 from tests.benchmarks.nonlinear_worlds import KINDS, world
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -235,15 +236,91 @@ def test_order_of_rows_columns_and_environments_is_nothing():
     assert (first.approximate_losses(families) == second.approximate_losses(families)).all()
 
 
+def test_thinning_and_errors_do_not_depend_on_the_order_of_rows(monkeypatch):
+    monkeypatch.setattr(module, "ROWS", 900)
+    monkeypatch.setattr("ikl.backends.rows.SUBSAMPLE", 300)
+    made = world("additive", 1, nodes=3, targets=2)
+    envs = made.environments(1000, 0, ikl.Environments)
+    turned = envs.derived({name: envs[name].sort_values("x1") for name in envs.names})
+    first, second = (ikl.score(e, [("x1", "x0")], estimator="nonlinear") for e in (envs, turned))
+    assert (first.value, first.stderr) == pytest.approx((second.value, second.stderr), rel=1e-5)
+
+
+def test_thinning_keeps_the_share_of_equal_rows(monkeypatch):
+    monkeypatch.setattr(module, "ROWS", 1000)
+    values = np.random.default_rng(0).choice([0.5, 1.5, 2.5], 20_000, p=[0.6, 0.3, 0.1])
+    kept = backend({"obs": {"a": values}}).rows.block(0)[0]
+    assert np.unique(kept, return_counts=True)[1] == pytest.approx([600, 300, 100], abs=45)
+
+
+CHANGES = {
+    "level": lambda x: stats.norm(np.sin(2 * x) + 1, 0.5),
+    "curve": lambda x: stats.norm(x * x / 2, 0.5),
+    "spread": lambda x: stats.norm(np.sin(2 * x), np.exp(x / 2)),
+    "shape": lambda x: stats.gumbel_r(np.sin(2 * x), 0.5),
+}
+
+
+def test_quick_own_conditionals_are_near_the_true_ones():
+    rng, tables, exact = np.random.default_rng(15), {}, {}
+    laws = CHANGES | {f"same {i}": lambda x: stats.norm(np.sin(2 * x), 0.5) for i in range(6)}
+    for name, mechanism in laws.items():
+        law = mechanism(x := rng.normal(size=rng.integers(600, 2000)))
+        tables[name] = {"x": x, "y": (y := law.rvs(random_state=rng))}
+        exact[name] = -law.logpdf(y).mean()
+    made = backend(tables)
+    for fits, most in ((made.quick, 0.05), (made, 0.025)):
+        found = fits.entropies([(1, (0,))], np.ones((1, len(laws)), bool))[0]
+        excess = found - [exact[name] for name in made.layout.environments]
+        assert excess.min() > -0.005 and excess.max() < most
+
+
+def test_own_conditionals_do_not_beat_the_true_density():
+    # By Markov's inequality, an honest density gains five nats on the true one less than once in a hundred times.
+    gains = []
+    for seed in range(25):
+        x, noise = np.random.default_rng(seed).normal(size=(2, 3, 400))
+        level = np.array([[0], [0], [1]])
+        made = backend({e: {"x": x[e], "y": x[e] + level[e] + noise[e]} for e in range(3)})
+        found = made.quick.entropies([(1, (0,))], np.ones((1, 3), bool))[0]
+        gains += list(-stats.norm.logpdf(noise).sum(1) - 400 * found)
+    assert max(gains) < 5
+
+
+def test_quick_own_chances_are_near_the_true_ones():
+    rng, tables, exact = np.random.default_rng(16), {}, []
+    for name, slope, level in [("a", 2, 0), ("b", 2, 0), ("c", 2, 2), ("d", -1, 0)]:
+        law = stats.bernoulli(stats.logistic.cdf(level + slope * (x := rng.normal(size=1500))))
+        tables[name] = {"x": x, "y": (y := law.rvs(random_state=rng)) > 0}
+        exact.append(-law.logpmf(y).mean())
+    assert backend(tables).quick.entropies([(1, (0,))], np.ones((1, 4), bool))[0] == pytest.approx(
+        exact, abs=0.015
+    )
+
+
+def test_parents_that_nearly_coincide_are_told_apart():
+    x, gap, noise = np.random.default_rng(17).normal(size=(3, N))
+    assert loss(3 * gap + noise, x, x + 1e-4 * gap) == pytest.approx(
+        -stats.norm.logpdf(noise).mean(), abs=0.03
+    )
+
+
+def test_findings_see_a_dependence_too_weak_for_the_rough_fits():
+    x, other, noise = np.random.default_rng(18).normal(size=(3, 40_000))
+    table = pd.DataFrame({"x": x, "z": other, "y": x * x + 0.045 * other + noise})
+    findings = ikl.score(ikl.Environments({"obs": table}, {"obs": []}), [("x", "y")]).findings
+    assert ["dependence" in text or "depends" in text for text in findings] == [True]
+
+
 def test_a_worker_copy_and_a_small_cache_give_the_same_fits(monkeypatch):
     envs = world("relu", 0, nodes=3, targets=2).environments(200, 0)
     families, everywhere = [(0, (1,)), (1, (0, 2)), (2, ())], np.ones((3, 3), bool)
     expected = Nonlinear(envs).entropies(families, everywhere)
     monkeypatch.setattr(
-        module, "spread", lambda f, s, items: (f(pickle.loads(pickle.dumps(s)), i) for i in items)
+        Workers, "map", lambda self, f, items: (f(pickle.loads(pickle.dumps(self._shared)), i) for i in items)
     )
     made = Nonlinear(envs)
-    made._fits.size = 1
+    made._fits._fits.size = made._fits._densities.size = made._fits._own.size = 1
     assert (made.entropies(families, everywhere) == expected).all()
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.interpolate import CubicSpline
 
-from ikl.backends.bases import RadialBasis, natural_splines, standardised, waves
+from ikl.backends.bases import NaturalSplines, RadialBasis, standardised, waves
 from ikl.backends.ridge import Ridge, regress
 
 
@@ -27,7 +27,7 @@ def test_ridge_equals_least_squares_on_augmented_rows(seed):
 
 def test_splines_are_natural_and_equally_curved():
     knots = np.sort(np.random.default_rng(0).uniform(size=9))
-    values = natural_splines(knots, np.ones(9, bool))
+    values = NaturalSplines(knots, np.ones(9, bool))(knots, slice(None))
     second = CubicSpline(knots, values.T, bc_type="natural")(np.linspace(knots[0], knots[-1], 20_001), 2)
     curvature = second.T @ second
     assert np.allclose(curvature / curvature[0, 0], np.eye(7), atol=0.01)

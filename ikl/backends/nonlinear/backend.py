@@ -1,32 +1,29 @@
 """Family statistics from cross-fitted conditional densities."""
 
-from collections.abc import Callable, Iterator, Sequence
+import copy
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from ikl.backends.base import CHUNK, SampleBackend
-from ikl.backends.layout import Family, Pool, rule
-from ikl.backends.nonlinear.approximate import ApproximateFits
-from ikl.backends.nonlinear.changes import change_p_values
-from ikl.backends.nonlinear.conditional import Conditional, fit_conditional
-from ikl.backends.nonlinear.extrapolation import fit_shared
-from ikl.backends.nonlinear.noise import refined
+from ikl.backends.layout import Family, Fit, Pool, rule
+from ikl.backends.nonlinear.approximate import approximate_losses, associations
+from ikl.backends.nonlinear.changes import change_p_values, dependence_p_values
+from ikl.backends.nonlinear.fits import Fits, Job
 from ikl.backends.nonlinear.residuals import normal_scores
-from ikl.backends.nonlinear.table import BUDGET, FoldedRows, Recent, Thinned
-from ikl.backends.parallel import spread
+from ikl.backends.nonlinear.table import FoldedRows, Thinned
 from ikl.backends.rows import Rows
 from ikl.core.environments import Environments
-from ikl.core.progress import progress
+from ikl.core.names import grouped
 
 ROWS = 60_000  # more rows than this are thinned
 CHANGED = 0.001  # the p-value below which a conditional differs from the observational one
+REFIT = 2  # nats in all that a correction must promise for the environment to get a fit of its own
+SUSPECT = 0.01  # the p-value below which a further parent gets a full fit
 # In 95% of simulated pairs of equal IKL, bias stayed within the larger of these nats beyond the paired error.
 TIE_PER_ROW, TIE_IN_ALL = 0.01, 10
-BATCH = 64  # families in one batch of approximate fits
-
-Job = tuple[Family, tuple[bool, ...] | int]  # a mechanism shared by a pool, or one environment's own
+BATCH = 16  # families in one batch of approximate fits
 
 
 class Nonlinear(SampleBackend):
@@ -42,64 +39,55 @@ class Nonlinear(SampleBackend):
     def __init__(self, envs: Environments, seed: int = 0) -> None:
         rows = Rows.of(envs)
         self.layout = rows.layout
-        self.rows = Thinned(rows, rows.positions(ROWS))
+        self.rows = Thinned(rows, ROWS, seed)
         if self.rows.sizes.sum() < rows.sizes.sum():
             used, total = self.rows.sizes.sum(), rows.sizes.sum()
             self.notes = (f"The nonlinear estimator used a random {used:,} of the {total:,} rows.",)
         self.tie_margin = max(TIE_PER_ROW, TIE_IN_ALL / self.rows.effective.sum())
         self._table = FoldedRows(self.rows, seed)
-        self._fits: Recent[Conditional] = Recent(max(BUDGET // (2 * len(self._table.env)), 16))
-        self._losses: dict[Job, np.ndarray] = {}
+        self._fits, self._refits = Fits(self._table), True
         self._approximations: dict[Family, float] = {}
         self._changes: dict[Family, np.ndarray] = {}
 
-    def _fitted(self, jobs: Sequence[Job]) -> Iterator[Conditional]:
-        """The fits of distinct jobs, in order. Those that are not cached are made as one batch."""
-        cached = {job: self._fits.values[job] for job in jobs if job in self._fits.values}
-        missing = [job for job in jobs if job not in cached]
-        made = _run(_fit, self._table, missing, "Fitting")
-        for job in jobs:
-            fit = cached.get(job) or next(made)
-            self._fits.get(job, lambda fit=fit: fit)  # type: ignore[misc]
-            yield fit
-        next(made, None)  # closes the progress bar
+    @cached_property
+    def quick(self) -> "Nonlinear":
+        other = copy.copy(self)
+        other._refits = False
+        return other
 
     def _shared(self, families: Sequence[Family], fit: Pool) -> list[Job]:
         return list(zip(families, map(tuple, (self.layout.pool(families, fit) > 0).tolist())))
 
-    def _rows(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Conditional, np.ndarray]]:
-        """Each distinct job with its fit and its log-densities.
+    def _own(self, families: Sequence[Family], where: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cells that a correction of the pooled fit scores, and those with a fit to their rows alone.
 
-        Where the node is no target, an own conditional is blended with the shared one, which saw more rows.
+        The latter are the targets, and the cells whose correction hints at a change.
         """
-        jobs = list(dict.fromkeys(jobs))
-        for job, fit in zip(jobs, self._fitted(jobs), strict=True):
-            (family, source), density = job, fit.log_density
-            if isinstance(source, int) and not self.layout.targets[family[0], source]:
-                (shared,) = self._fitted(self._shared([family], "pooled"))
-                here = self._table.env == source
-                density = refined(shared.log_density[here], density, self._table.fold[here])
-            yield job, fit, density
+        alone = where & self.layout.targeted(families)
+        if self._refits and (asked := np.flatnonzero((where & ~alone).any(1)).tolist()):
+            alone[asked] |= where[asked] & (self._fits.hints([families[f] for f in asked]) > REFIT)
+        return where & ~alone, alone
 
-    def _mean_losses(self, jobs: Sequence[Job]) -> list[np.ndarray]:
-        """Each job's loss in every environment, or in its own."""
-        table = self._table
-        for job, _, density in self._rows([job for job in jobs if job not in self._losses]):
-            if isinstance(job[1], tuple):
-                self._losses[job] = -np.bincount(table.env, density) / table.sizes
-            else:
-                self._losses[job] = -density.mean(dtype=float)
-        return [self._losses[job] for job in jobs]
+    def _jobs(self, families: Sequence[Family], corrected: np.ndarray, alone: np.ndarray) -> list[Job]:
+        """The jobs of `_own`: one for each family with corrected cells, and then one for each other cell."""
+        jobs: list[Job] = [(families[f], None) for f in np.flatnonzero(corrected.any(1)).tolist()]
+        return jobs + [(families[f], e) for f, e in np.argwhere(alone).tolist()]
+
+    def losses(self, families: Sequence[Family], fit: Fit) -> np.ndarray:
+        own = self._jobs(families, *self._own(families, self.layout.targeted(families)))
+        self._fits.losses(self._shared(families, fit) + own)  # one batch keeps all cores busy
+        return super().losses(families, fit)
 
     def entropies(self, families: Sequence[Family], where: np.ndarray) -> np.ndarray:
-        result = np.zeros(where.shape)
-        jobs: list[Job] = [(families[f], int(e)) for f, e in np.argwhere(where)]
-        result[where] = self._mean_losses(jobs)
-        return result
+        result, (corrected, alone) = np.zeros(where.shape), self._own(families, where)
+        losses, some = self._fits.losses(self._jobs(families, corrected, alone)), corrected.any(1)
+        result[some] = np.reshape(losses[: some.sum()], (-1, where.shape[1]))
+        result[alone] = [loss[0] for loss in losses[some.sum() :]]
+        return result * where
 
     def cross_entropies(self, families: Sequence[Family], fit: Pool) -> np.ndarray:
         alike = self._alike(families, fit)
-        cross = np.array(self._mean_losses(self._shared(families, fit))).reshape(alike.shape)
+        cross = np.array(self._fits.losses(self._shared(families, fit))).reshape(alike.shape)
         cross[self._table.fixed[[node for node, _ in families]]] = np.inf  # no density reaches a constant
         return np.where(alike, self.entropies(families, alike), cross)
 
@@ -121,40 +109,62 @@ class Nonlinear(SampleBackend):
     ) -> Iterator[tuple[int, np.ndarray]]:
         table, positions, own = self._table, self.rows.subsample_positions, own | self._alike(families, fit)
         places = [where[at] for where, at in zip(table.places, positions)]
-        shared = self._shared(families, fit)
-        jobs = shared + [(families[f], int(e)) for f, e in np.argwhere(own)]
+        shared, (corrected, alone) = self._shared(families, fit), self._own(families, own)
         every, kept = np.concatenate(places), {}
-        for job, _, density in self._rows(jobs):
-            if isinstance(job[1], tuple):
-                kept[job] = density[every]
+        for job, density in self._fits.log_densities(shared + self._jobs(families, corrected, alone)):
+            if isinstance(job[1], int):
+                kept[job] = density[np.searchsorted(table.rows_of(job[1]), places[job[1]])]
             else:
-                kept[job] = density[np.searchsorted(np.sort(table.places[job[1]]), places[job[1]])]
+                kept[job] = density[every]
+        pooled = [kept[job] for job in shared]
         step, start = max(CHUNK // max(len(families), 1), 1), 0
         for e, size in enumerate(map(len, places)):
-            rows = [
-                kept[job[0], e] if mine else kept[job][start : start + size]
-                for job, mine in zip(shared, own[:, e])
-            ]
+            here = slice(start, start + size)
+            rows = [density[here] for density in pooled]
+            for f in np.flatnonzero(own[:, e]).tolist():
+                rows[f] = kept[families[f], e] if alone[f, e] else kept[families[f], None][here]
             for first in range(0, size, step):
                 chunk = np.array([row[first : first + step] for row in rows], float)
                 yield e, chunk.reshape(len(families), min(step, size - first))
             start += size
 
     def residuals(self, families: Sequence[Family], own: np.ndarray) -> list[np.ndarray]:
-        table, cells = self._table, np.argwhere(own).tolist()
-        jobs = self._shared(families, "pooled") + [(families[f], e) for f, e in cells]
-        slots = [*enumerate(~own[:, table.env]), *((f, table.env == e) for f, e in cells)]
+        table, alone = self._table, self._own(families, own)[1]
+        slots = {
+            self._fits.pooled(family): [(f, np.flatnonzero(~own[f, table.env]))]
+            for f, family in enumerate(families)
+        }
+        for f, e in np.argwhere(own).tolist():
+            slots.setdefault((families[f], e if alone[f, e] else None), []).append((f, table.rows_of(e)))
         scores = np.empty((len(families), len(table.env)), np.float32)
-        for (f, at), fit in zip(slots, self._fitted(jobs), strict=True):
-            mine = fit.residuals[:, at] if fit.residuals.shape[1] == len(at) else fit.residuals
-            scores[f, at] = normal_scores(mine, bool(table.response(families[f][0]).scales))
+        for (job, cells), fit in zip(slots.items(), self._fits.whole(list(slots)), strict=True):
+            for f, at in cells:
+                mine = fit.residuals if isinstance(job[1], int) else fit.residuals[:, at]
+                scores[f, at] = normal_scores(mine, bool(table.response(families[f][0]).scales))
         return [scores[:, where[at]] for where, at in zip(table.places, self.rows.subsample_positions)]
 
     def changes(self, families: Sequence[Family]) -> np.ndarray:
         new = [family for family in dict.fromkeys(families) if family not in self._changes]
-        for family, fit in zip(new, self._fitted(self._shared(new, "pooled")), strict=True):
-            self._changes[family] = change_p_values(self._table, family, fit.residuals)
+        fits = self._fits.whole(self._shared(new, "pooled"))
+        tasks = [(family, fit.residuals) for family, fit in zip(new, fits, strict=True)]
+        self._changes.update(zip(new, self._fits.run(_changes, tasks, "Testing"), strict=True))
         return np.array([self._changes[f] for f in families]).reshape(len(families), len(self.rows.sizes))
+
+    def may_gain(self, families: Sequence[Family], parents: Sequence[int]) -> np.ndarray:
+        """Rough fits see interactions and the targets' own mechanisms. A test on all rows sees weak effects."""
+        larger = [(node, tuple(sorted((*some, one)))) for (node, some), one in zip(families, parents)]
+        saved = np.subtract(*np.split(self.approximate_losses([*families, *larger]), 2))
+        p_values, asked = (
+            np.zeros(len(families)),
+            grouped(np.flatnonzero(saved <= 0).tolist(), families.__getitem__),
+        )
+        fits = self._fits.whole(self._shared(list(asked), "pooled"))
+        tasks = [
+            (f, fit.residuals, [parents[i] for i in asked[f]]) for f, fit in zip(asked, fits, strict=True)
+        ]
+        for at, found in zip(asked.values(), self._fits.run(_dependences, tasks, "Testing"), strict=True):
+            p_values[at] = found
+        return ~(p_values > SUSPECT)
 
     def sizes(self, families: Sequence[Family]) -> np.ndarray:
         """A nominal count, since a fit picks its own smoothness: four per continuous parent."""
@@ -179,15 +189,11 @@ class Nonlinear(SampleBackend):
         edges = np.array([len(parents) for _, parents in families])
         return per_parameter * self.sizes(families) * noise + per_edge * edges
 
-    @cached_property
-    def _approximate(self) -> ApproximateFits:
-        return ApproximateFits(self._table)
-
     def approximate_losses(self, families: Sequence[Family]) -> np.ndarray:
         new = sorted(set(families) - self._approximations.keys())
         batches = [new[start : start + BATCH] for start in range(0, len(new), BATCH)]
         for batch, losses in zip(
-            batches, _run(_approximate, self._approximate, batches, "Searching"), strict=True
+            batches, self._fits.run(approximate_losses, batches, "Searching"), strict=True
         ):
             self._approximations.update(zip(batch, losses))
         return np.array([self._approximations[family] for family in families]) + self._penalty(
@@ -195,23 +201,12 @@ class Nonlinear(SampleBackend):
         )
 
     def associations(self) -> np.ndarray:
-        return self._approximate.associations()
+        return associations(self._table)
 
 
-def _fit(table: FoldedRows, job: Job) -> Conditional:
-    family, source = job
-    if isinstance(source, tuple):
-        return fit_shared(table, family, np.array(source))
-    at = np.flatnonzero(table.env == source)
-    return fit_conditional(table, family, at, np.ones(len(at)))
+def _changes(table: FoldedRows, task: tuple[Family, np.ndarray]) -> np.ndarray:
+    return change_p_values(table, *task)
 
 
-def _approximate(fits: ApproximateFits, families: list[Family]) -> list[float]:
-    return [fits.loss(family) for family in families]
-
-
-def _run(function: Callable[[Any, Any], Any], shared: Any, items: list[Any], verb: str) -> Iterator[Any]:
-    """Results in order: on the cluster if there is one, with a progress bar if a terminal has to wait."""
-    if len(items) < 2:
-        return (function(shared, item) for item in items)
-    return progress(spread(function, shared, items), verb, len(items))
+def _dependences(table: FoldedRows, task: tuple[Family, np.ndarray, list[int]]) -> np.ndarray:
+    return dependence_p_values(table, *task)

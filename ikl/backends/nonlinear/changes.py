@@ -1,12 +1,19 @@
-"""A test of whether a conditional is the same in one environment as in a baseline."""
+"""Tests on a fit's residuals: whether they change with the environment, or depend on a further variable."""
+
+from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import fdtrc
+from scipy.special import chdtrc, fdtrc
 
+from ikl.backends.bases import standardised
 from ikl.backends.layout import Family
 from ikl.backends.nonlinear.table import FoldedRows
-from ikl.backends.ridge import regress
+from ikl.backends.ridge import Ridge, regress
 
+BASELINE, FEWEST = (
+    10,
+    1000,
+)  # baseline rows per row of the environment, and at least: more add next to no power
 SLOPES = 4  # parents whose slopes are compared
 
 
@@ -18,22 +25,46 @@ def change_p_values(table: FoldedRows, family: Family, residuals: np.ndarray) ->
     """
     node, parents = family[0], family[1] + table.covariates
     baseline = table.layout.weights(table.layout.control_fit)[node] > 0
-    bases = [table.basis(parent) for parent in parents]
-    lines = [basis.line for basis in bases]
-    rest = [block for basis in bases for block in (basis.smooth, *basis.extras)]
-    features = np.vstack([np.ones(len(table.env)), *lines, *rest])
+    features = _features(table, parents)
     p_values = np.full(len(baseline), np.nan)
+    pool = np.flatnonzero(baseline[table.env])
+    pool = pool[np.argsort(table.turn[pool], kind="stable")]
     for e, fixed in enumerate(table.fixed[node]):
-        others = np.flatnonzero(baseline & (np.arange(len(baseline)) != e))
-        if len(others):
-            at = np.concatenate([table.places[k] for k in (e, *others)])
+        others = pool[: max(BASELINE * table.sizes[e], FEWEST) + baseline[e] * table.sizes[e]]
+        if len(others := others[table.env[others] != e]):
+            at = np.concatenate([table.places[e], others])
             if fixed or not len(residuals):
                 p_values[e] = float(np.ptp(table.values[node, at]) == 0)
             else:
                 groups = None if table.groups is None else table.groups[at]
-                slopes = min(len(lines), SLOPES) if groups is None and table.sizes[e] >= 50 else 0
-                p_values[e] = _p_value(features[:, at], residuals[:, at], table.sizes[e], slopes, groups)
+                slopes = min(len(parents), SLOPES) if groups is None and table.sizes[e] >= 50 else 0
+                p_values[e] = _p_value(
+                    features.take(at, 1), residuals.take(at, 1), table.sizes[e], slopes, groups
+                )
     return p_values
+
+
+def dependence_p_values(
+    table: FoldedRows, family: Family, residuals: np.ndarray, others: Sequence[int]
+) -> np.ndarray:
+    """For each of the `others`, a score test of whether a few of its functions predict the pooled residuals."""
+    if not len(at := np.flatnonzero(~table.targets[family[0]].take(table.env))):
+        return np.zeros(len(others))
+    x, residuals = _features(table, family[1] + table.covariates).take(at, 1), residuals.take(at, 1)
+    ridge, p_values = Ridge(x @ x.T, 1e-9, relative=1e-8), []
+    residuals = standardised(residuals - ridge.solve(x @ residuals.T).T @ x)
+    for other in others:
+        low = table.basis(other).low.take(at, 1).astype(float)
+        cross = x @ low.T
+        left = Ridge(low @ low.T - cross.T @ ridge.solve(cross), 1e-6 * len(at) + 1e-9)
+        p_values.append(chdtrc(max(len(low) * len(residuals), 1), left.explained(low @ residuals.T).sum()))
+    return np.array(p_values)
+
+
+def _features(table: FoldedRows, parents: Sequence[int]) -> np.ndarray:
+    bases = [table.basis(parent) for parent in parents]
+    rest = [block for basis in bases for block in (basis.smooth, *basis.extras)]
+    return np.vstack([np.ones(len(table.env)), *(basis.line for basis in bases), *rest])
 
 
 def _p_value(

@@ -1,10 +1,13 @@
 """One column made ready to be a parent (a basis) or a child (classes and a continuous part)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from ikl.backends.bases import natural_splines, standardised
+from ikl.backends.bases import NaturalSplines, standardised
 
 SMOOTH = 7  # spline functions that every fit starts with; the rest are added where the data ask
 LOW = 4  # functions of one parent in an interaction
@@ -25,8 +28,30 @@ class ParentBasis:
     plain: np.ndarray
     extras: list[np.ndarray]
     smooth: np.ndarray
-    rough: np.ndarray
     low: np.ndarray
+    make_rough: Callable[[], np.ndarray]
+
+    @cached_property
+    def rough(self) -> np.ndarray:
+        """The spline functions past the smooth ones. Few fits ask for them."""
+        return self.make_rough()
+
+
+class Split(NamedTuple):
+    """A question to the rows whose class is from `low` and below `high`: is it `middle` or above?"""
+
+    low: int
+    middle: int
+    high: int
+    depth: int  # the questions that those rows have had before
+
+    def asked(self, classes: np.ndarray) -> np.ndarray:
+        """The rows that get this question."""
+        return (classes >= self.low) & (classes < self.high)
+
+    def answers(self, classes: np.ndarray) -> np.ndarray:
+        """Where the answer is yes."""
+        return classes >= self.middle
 
 
 @dataclass(frozen=True)
@@ -35,13 +60,28 @@ class Response:
 
     Each row has a class: a state, a heavily tied value, or the last class, which is `continuous`. Those rows
     also have a density, on any of `scales`: standardised values with the log-Jacobian. `offset` turns a tied
-    value's probability into a density.
+    value's probability into a density. Rows that a `do` has `held` have neither.
     """
 
     classes: np.ndarray
     continuous: np.ndarray
     scales: list[tuple[np.ndarray, np.ndarray]]
     offset: np.ndarray
+    held: np.ndarray
+
+    @cached_property
+    def splits(self) -> list[Split]:
+        """A balanced tree of yes-or-no questions over the classes, the heaviest question first."""
+        below = np.r_[0, np.cumsum(np.bincount(self.classes[~self.held], minlength=1))]
+        ranges, splits = [(0, len(below) - 1, 0)], []
+        for low, high, depth in ranges:
+            if high - low > 1:
+                middle = (
+                    low + 1 + int(np.argmin(np.abs(2 * below[low + 1 : high] - below[low] - below[high])))
+                )
+                splits.append(Split(low, middle, high, depth))
+                ranges += [(low, middle, depth + 1), (middle, high, depth + 1)]
+        return splits
 
 
 def rescaled(x: np.ndarray, env: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
@@ -51,17 +91,26 @@ def rescaled(x: np.ndarray, env: np.ndarray) -> tuple[np.ndarray, np.ndarray] | 
     if not varies.any():
         return None
     typical = np.median(np.abs(x[x != 0]))
-    options = [(np.arcsinh(x / s), -np.log(np.hypot(x, s))) for s in (typical, typical / 8)]
+    options = [_asinh(x, unit) for unit in (typical, typical / 8)]
     if (x > 0).all() or (x < 0).all():
         options.append((np.sign(x) * np.log(np.abs(x)), -np.log(np.abs(x))))
 
+    counted = varies[env].astype(float)
+
     def loss(values: np.ndarray, jacobian: np.ndarray) -> float:
         spread = np.log(_variances(values, env, size)[varies] + 1e-300) / 2
-        return float(np.average(spread, weights=size[varies]) - jacobian[varies[env]].mean())
+        return float((spread @ size[varies] - jacobian @ counted) / size[varies].sum())
 
     losses = [loss(*option) for option in options]
     best = int(np.argmin(losses))
     return options[best] if losses[best] < loss(x, np.zeros(len(x))) - 0.06 else None
+
+
+def _asinh(x: np.ndarray, unit: float) -> tuple[np.ndarray, np.ndarray]:
+    """asinh(x / unit) and its log-Jacobian, from functions that numpy computes far more quickly."""
+    size = np.abs(x / unit).clip(max=1e150)
+    root = np.sqrt(size * size + 1)
+    return np.copysign(np.log(size + root), x), -np.log(root * unit)
 
 
 def _variances(x: np.ndarray, env: np.ndarray, size: np.ndarray) -> np.ndarray:
@@ -83,10 +132,11 @@ def measured_basis(x: np.ndarray, env: np.ndarray, free: np.ndarray) -> ParentBa
     extras = [] if better is None else [plain[None]]
     if len(values) > 8 and counts.max() >= max(ATOM * counts.sum(), 5):
         extras.append((x == values[counts.argmax()])[None].astype(np.float32))
-    splines = natural_splines(line, free)
-    first = splines[: LOW - 1]
+    splines = NaturalSplines(line, free)
+    smooth = splines(line, slice(SMOOTH))
+    first = smooth[: LOW - 1]
     low = np.vstack([line, first / first.std(1, keepdims=True)], dtype=np.float32)
-    return ParentBasis(line, plain, extras, splines[:SMOOTH], splines[SMOOTH:], low)
+    return ParentBasis(line, plain, extras, smooth, low, lambda: splines(line, slice(SMOOTH, None)))
 
 
 def state_basis(ranks: np.ndarray) -> ParentBasis:
@@ -97,7 +147,7 @@ def state_basis(ranks: np.ndarray) -> ParentBasis:
     indicators = indicators if len(common) > 2 else indicators[:0]
     line = standardised(ranks.astype(float))
     low = np.vstack([line, standardised(indicators[1 : 2 * LOW - 2])], dtype=np.float32)
-    return ParentBasis(line, line, [], indicators, indicators[:0], low)
+    return ParentBasis(line, line, [], indicators, low, lambda: indicators[:0])
 
 
 def measured_response(x: np.ndarray, env: np.ndarray, held: np.ndarray, rng: np.random.Generator) -> Response:
@@ -105,7 +155,7 @@ def measured_response(x: np.ndarray, env: np.ndarray, held: np.ndarray, rng: np.
     free = ~held
     classes, offset = np.zeros(len(x), np.int16), np.zeros(len(x))
     if not free.any():
-        return Response(classes, free, [], offset)
+        return Response(classes, free, [], offset, held)
     values, which, counts = np.unique(x[free], return_inverse=True, return_counts=True)
     atoms = _atoms(which, counts, env[free])
     place = np.full(len(values), len(atoms))
@@ -119,11 +169,13 @@ def measured_response(x: np.ndarray, env: np.ndarray, held: np.ndarray, rng: np.
     x[free] += np.where(
         counts[which] > 1, rng.random(len(which)) * (below + above)[which] - below[which], 0.0
     )
-    return Response(classes, continuous, _scales(x, env, continuous), offset)
+    return Response(classes, continuous, _scales(x, env, continuous), offset, held)
 
 
 def _atoms(which: np.ndarray, counts: np.ndarray, env: np.ndarray) -> np.ndarray:
     """The values that hold a large share of all rows, or most rows of one environment."""
+    if counts.max() < min(5, len(which)):
+        return np.zeros(0, int)
     pairs, together = np.unique(env.astype(np.int64) * len(counts) + which, return_counts=True)
     heavy = (counts >= ATOM * len(which)) & (counts >= 5) | (counts == len(which))
     heavy[

@@ -1,14 +1,15 @@
 """The conditional density of a continuous child: a location and a scale, and more where those fall short."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ikl.backends.bases import standardised
 from ikl.backends.nonlinear.design import ModelMatrix
-from ikl.backends.nonlinear.inverse import inverse_density, leanings
-from ikl.backends.nonlinear.location import Located, Scale, locate
-from ikl.backends.nonlinear.mixture import mixture_density
+from ikl.backends.nonlinear.inverse import inverse_density, leanings, promise
+from ikl.backends.nonlinear.location import Located, Scale, locate, reweighted
+from ikl.backends.nonlinear.mixture import Mixture, fit_mixture
 from ikl.backends.nonlinear.noise import blend
 from ikl.backends.nonlinear.smoother import Smoother
 from ikl.backends.ridge import Ridge
@@ -17,30 +18,52 @@ from ikl.core.environments import generator
 MIXED = 4  # parents in a mixture
 INVERTED = 2  # parents that are tried as children
 LEANING = 0.015  # nats by which a parent must look like a child to be tried as one
+RIVAL = 0.75  # the share of a mixture's gain that it must then promise
+DOUBT = 10  # nats in all by which a promise may be too low
 WORTH = 0.003  # nats below which a change of shape is not worth the time of a mixture
 SHAPES = 6  # functions of the residuals' ranks that should not depend on the parents
 
 
-def continuous_density(node: int, design: ModelMatrix, scales: Sequence[Scale]) -> tuple[np.ndarray, Located]:
-    """Held-out log-densities, and the best location-scale fit."""
+class Continuous(NamedTuple):
+    """Held-out log-densities, the best location-scale fit, and the mixture if one was tried."""
+
+    log_density: np.ndarray
+    located: Located
+    mixture: Mixture | None = None
+
+
+def continuous_density(node: int, design: ModelMatrix, scales: Sequence[Scale]) -> Continuous:
+    """The blend of the fits that the data call for."""
     base, weights = design.smoother(design.weights), design.weights
     fits = locate(design, base, scales)
-    fit, densities = fits[0], [fit.log_density for fit in fits]
+    mixture = _mixed(design, fits[0]) if design.curved and _misshapen(design, base, fits[0]) else None
+    mixed = [mixture.log_density(design.bounds) + fits[0].jacobian] if mixture else []
+    rival = mixed[0] @ weights if mixture else -np.inf
+    fits = [reweighted(design, base, fit, max(rival - fit.merit, 0)) for fit in fits]
+    # A mixture is on the scale of the first fit, and corrections take the two together.
+    fit, densities = (
+        fits[0] if mixture else max(fits, key=lambda fit: fit.merit),
+        [fit.log_density for fit in fits] + mixed,
+    )
     if not design.curved:
-        return blend(densities, weights), fit
-    if _misshapen(design, base, fit) and (mixed := _mixed(design, fit)) is not None:
-        densities.append(mixed)
-    leaning = leanings(node, design)
+        return Continuous(blend(densities, weights), fit)
+    best, leaning = blend(densities, weights), leanings(node, design)
     suspects = [place for place in np.argsort(-leaning) if leaning[place] > LEANING]
+    # A mixture that sees every parent has often gained already what Bayes' rule could.
+    gained = (best - fit.log_density) @ weights if mixture and len(leaning) <= MIXED else 0
+    least = (RIVAL * gained - DOUBT) / design.size
     for place in suspects[: INVERTED if len(design.bases) <= MIXED else 1]:  # with many parents a try is slow
+        if promise(node, design, design.parents[place]) < least:
+            continue
         if (inverse := inverse_density(node, design, fit, design.parents[place])) is not None:
             densities.append(inverse)
+            best = blend(densities, weights)
             if np.argmax(np.array(densities) @ weights) == len(densities) - 1:
                 break
-    return blend(densities, weights), fit
+    return Continuous(best, fit, mixture)
 
 
-def _mixed(design: ModelMatrix, fit: Located) -> np.ndarray | None:
+def _mixed(design: ModelMatrix, fit: Located) -> Mixture | None:
     places = np.argsort(-np.abs(standardised(design.lines, design.weights) @ (fit.y * design.weights)))
     rng, points = generator(design.table.seed, "mixture"), [fit.y]
     for place in places[:MIXED]:
@@ -49,8 +72,7 @@ def _mixed(design: ModelMatrix, fit: Located) -> np.ndarray | None:
             line[held] += 0.5 * line[~held].std() * rng.standard_normal(np.count_nonzero(held))
         points.append(line)
     points += [fit.mean.held_out] if len(places) > MIXED else []
-    density = mixture_density(np.array(points), design.weights, design.bounds, rng)
-    return None if density is None else density + fit.jacobian
+    return fit_mixture(np.array(points), design.weights, design.bounds, rng)
 
 
 def _misshapen(design: ModelMatrix, base: Smoother, fit: Located) -> bool:
@@ -58,10 +80,10 @@ def _misshapen(design: ModelMatrix, base: Smoother, fit: Located) -> bool:
     # The regression is additive, so it would miss a shape that changes along with a curved interaction.
     if len(design.bases) <= MIXED and any(name[0] == "surface" for name in fit.mean.penalties):
         return True
-    order = np.arange(1, SHAPES + 1, dtype=np.float32)[:, None] * np.float32(np.pi)
-    shapes = np.sqrt(2) * np.cos(order * fit.noise.ranks.astype(np.float32))
+    order = np.arange(1, SHAPES + 1)[:, None] * np.pi
+    shapes = 2**0.5 * np.cos(order * fit.noise.ranks, dtype=np.float32)
     at = np.concatenate([base.blocks[name] for name in design.start if name in base.blocks])
     ridge = Ridge(base.gram[at[:, None], at], 1e-6, relative=1e-4)
     dof = SHAPES * ridge.dof.sum()
-    excess = ridge.explained(base.products(shapes)[at]).sum() - dof
+    excess = ridge.explained(base.products(shapes.take(fit.noise.bins, 1))[at]).sum() - dof
     return bool(excess > max(4 * np.sqrt(2 * dof), 2 * WORTH * design.size))

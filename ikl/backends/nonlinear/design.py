@@ -16,6 +16,7 @@ FEWEST = 12  # rows below which parents are ignored
 ROUGH = 10  # spline functions in the first step past the smooth ones
 PRODUCTS = 15  # products of two parents that one round tries
 SURFACES = 4  # likewise for smooth interactions, and for products of three parents
+CLEAR = 9  # a squared z-score that chance seldom gives
 SCREENED = 16  # parents whose interactions are searched
 
 
@@ -139,13 +140,22 @@ class ModelMatrix:
         ]
         if len(self.bases) < 2:
             return wanted
+        busy = self._busiest(pull)
+        (products, strongest), surfaces = (
+            self._products(pull, busy, 0 if first else CLEAR),
+            self._surfaces(pull, busy),
+        )
+        surfaces = (
+            surfaces[: SURFACES // 2] if first else surfaces
+        )  # the best often leave nothing to the rest
         if first and not self.movable:
             # A curve of one weighted sum of the parents takes in all their interactions at once.
-            wanted.append(("link", len(self._made)))
-            total = best_sum(self.lines, target, smoother.weights, self.table.fold[self.at])
-            self._made[wanted[-1]] = cosines(total, self.weights, 10)
-        busy = self._busiest(pull)
-        return wanted + self._products(pull, busy, 0 if first else 9) + self._surfaces(pull, busy)
+            left = None if surfaces or strongest > CLEAR else target - smooth.fitted
+            total = best_sum(self.lines, target, smoother.weights, self.table.fold[self.at], left)
+            if total is not None:
+                wanted.append(("link", len(self._made)))
+                self._made[wanted[-1]] = cosines(total, self.weights, 10)
+        return wanted + products + surfaces
 
     def _busiest(self, pull: np.ndarray) -> np.ndarray:
         if len(self.bases) <= SCREENED:
@@ -153,18 +163,20 @@ class ModelMatrix:
         scores = np.triu(_scores(self._plain, self._plain, pull), 1)
         return np.sort(np.argsort(-np.maximum(scores.max(0), scores.max(1)))[:SCREENED])
 
-    def _products(self, pull: np.ndarray, busy: np.ndarray, least: float) -> list[Term]:
+    def _products(self, pull: np.ndarray, busy: np.ndarray, least: float) -> tuple[list[Term], float]:
+        """Products worth a try, and the highest score of a pair."""
         plain = self._plain[busy]
         pairs = np.array(list(combinations(range(len(busy)), 2)))
         scores = _scores(plain, plain, pull)[*pairs.T]
         best = np.argsort(-scores, kind="stable")[:PRODUCTS]
         wanted: list[Term] = [("product", *busy[pair]) for pair in pairs[best[scores[best] >= least]]]
+        strongest = float(scores.max())
         if len(busy) > 2:
             scores = _scores(plain[pairs[:, 0]] * plain[pairs[:, 1]], plain, pull)
             scores[pairs[:, 1:] >= np.arange(len(busy))] = 0
             for pair, third in zip(*np.unravel_index(np.argsort(-scores, None)[:SURFACES], scores.shape)):
                 wanted += [("product", *busy[pairs[pair]], busy[third])] if scores[pair, third] > 12 else []
-        return wanted
+        return wanted, strongest
 
     def _surfaces(self, pull: np.ndarray, busy: np.ndarray) -> list[Term]:
         low, sizes = np.concatenate([self._low[j] for j in busy]), np.array([len(self._low[j]) for j in busy])

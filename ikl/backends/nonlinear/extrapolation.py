@@ -28,7 +28,6 @@ def fit_shared(table: FoldedRows, family: Family, pool: np.ndarray) -> Condition
     beyond = judged[table.env] & (leverage > np.quantile(leverage[weights > 0], INSIDE))
     if beyond.any():
         straight = fit_conditional(table, family, everywhere, weights, straight=True)
-        for env in np.unique(table.env[beyond]):
-            at = np.flatnonzero(beyond & (table.env == env))
+        for at in filter(len, (places[beyond[places]] for places in table.places)):
             fit.log_density[at] = blend([straight.log_density[at], fit.log_density[at]], np.ones(len(at)))
     return fit

@@ -10,7 +10,8 @@ import numpy as np
 
 from ikl.backends.bases import spaced
 from ikl.backends.nonlinear.design import ModelMatrix
-from ikl.backends.nonlinear.location import Located, bounded, locate
+from ikl.backends.nonlinear.location import Located, Scale, locate, reweighted
+from ikl.backends.nonlinear.rough import RoughFits
 from ikl.backends.ridge import Ridge
 
 GRID = 96  # values of the child over which the product is normalised
@@ -21,9 +22,7 @@ def leanings(node: int, design: ModelMatrix) -> np.ndarray:
 
     The two would be equal with perfect models. These are additive, with products, on a few rows.
     """
-    rows = np.flatnonzero(design.weights)
-    at = design.positions[rows[:: len(rows) // 1500 + 1]]
-    bases = [design.table.basis(node), *design.bases]
+    at, bases = _few(design), [design.table.basis(node), *design.bases]
     lines = np.array([basis.line[at] for basis in bases])
     lines -= lines.mean(1, keepdims=True)
     pairs = list(combinations(range(len(bases)), 2)) if len(bases) <= 5 else []
@@ -48,6 +47,18 @@ def leanings(node: int, design: ModelMatrix) -> np.ndarray:
     return np.array(found)
 
 
+def promise(node: int, design: ModelMatrix, child: int) -> float:
+    """The same for one parent, by rough fits that allow for the spread and the shape of the noise."""
+    fits = RoughFits(design.table, _few(design))
+    others = tuple(parent for parent in design.parents if parent != child)
+    return fits.saving((child, others), node) - fits.saving((node, others), child)
+
+
+def _few(design: ModelMatrix) -> np.ndarray:
+    rows = np.flatnonzero(design.weights > 0)
+    return design.positions[rows[:: len(rows) // 1500 + 1]]
+
+
 def inverse_density(node: int, design: ModelMatrix, fit: Located, child: int) -> np.ndarray | None:
     """Held-out log-densities with the column `child` as the effect. None if that column has classes."""
     table, at, weights = design.table, design.positions, design.weights
@@ -58,9 +69,9 @@ def inverse_density(node: int, design: ModelMatrix, fit: Located, child: int) ->
         ModelMatrix(table, others, at, weights),
         ModelMatrix(table, [node, *others], at, weights, movable=True),
     )
-    prior = locate(before, before.smoother(before.weights), [(fit.y, fit.jacobian)])[0]
+    prior = _located(before, [(fit.y, fit.jacobian)])
     scales = [(y[at], jacobian[at]) for y, jacobian in table.response(child).scales]
-    effect = locate(after, after.smoother(after.weights), scales)[0]
+    effect = _located(after, scales)
     # The grid is made of rows, whose features are at hand.
     order = np.argsort(fit.y)
     rows = order[np.unique(np.searchsorted(fit.y[order], spaced(fit.y, GRID)).clip(max=len(at) - 1))]
@@ -75,10 +86,15 @@ def inverse_density(node: int, design: ModelMatrix, fit: Located, child: int) ->
         values[cells[here], index] = fit.y[here]
         values -= prior.mean.held_out[here].astype(np.float32)
         if prior.scale:
-            values *= np.exp(-bounded(prior.scale.held_out[here], prior.scale, weights), dtype=np.float32)
+            values *= np.exp(-prior.scale.held_out[here])
         product = prior.noise.roughly(values, fold) * _likelihood(after, effect, fold, rows, cells[here])
         result[here] = np.log(product[cells[here], index] / (widths @ product))
     return result + fit.jacobian
+
+
+def _located(design: ModelMatrix, scales: list[Scale]) -> Located:
+    base = design.smoother(design.weights)
+    return reweighted(design, base, locate(design, base, scales)[0])
 
 
 def _likelihood(
@@ -91,7 +107,7 @@ def _likelihood(
     residuals = np.subtract(fit.y[here].astype(np.float32), means, out=means)
     if not fit.scale:
         return fit.noise.roughly(residuals, fold)
-    scales = design.moved(fit.scale, fold, rows)
+    scales = design.moved(fit.scale.smooth, fold, rows)
     scales[own] = fit.scale.held_out[here]
-    precision = np.exp(-bounded(scales, fit.scale, design.weights))
+    precision = np.exp(-scales.clip(*fit.scale.bounds))
     return fit.noise.roughly(residuals * precision, fold) * precision

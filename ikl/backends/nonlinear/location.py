@@ -6,11 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from ikl.backends.nonlinear.design import ModelMatrix
-from ikl.backends.nonlinear.noise import TINY, Noise, typical
+from ikl.backends.nonlinear.noise import HUGE, TINY, Noise, typical
 from ikl.backends.nonlinear.smoother import Smooth, Smoother
 from ikl.backends.ridge import Ridge
 
 Scale = tuple[np.ndarray, np.ndarray]  # a child's standardised values on one scale, and the log-Jacobian
+
+
+class LogScale:
+    """A fitted log-scale that does not run away where it is extrapolated."""
+
+    def __init__(self, smooth: Smooth, weights: np.ndarray) -> None:
+        seen = smooth.fitted[weights > 0]
+        self.smooth, self.bounds = smooth, (float(seen.min()), float(seen.max()) + 1)
+        self.held_out = smooth.held_out.clip(*self.bounds).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -20,22 +29,22 @@ class Located:
     y: np.ndarray
     jacobian: np.ndarray
     mean: Smooth
-    scale: Smooth | None
+    scale: LogScale | None
     noise: Noise
     log_density: np.ndarray
+    merit: float  # the weighted sum of the log-densities
 
     @property
     def dof(self) -> float:
         """The effective number of parameters."""
-        return sum(sum(part.dof.values()) for part in (self.mean, self.scale) if part)
+        return sum(sum(part.dof.values()) for part in (self.mean, self.scale and self.scale.smooth) if part)
 
 
 def locate(design: ModelMatrix, base: Smoother, scales: Sequence[Scale]) -> list[Located]:
     """A fit on each scale that is not far behind, best first."""
     fits = [_locate(design, base, y, log, design.regress(base, y)) for y, log in _promising(base, scales)]
-    least = max(fit.log_density @ design.weights for fit in fits) - 0.15 * design.size
-    fits = [_reweighted(design, base, fit) for fit in fits if fit.log_density @ design.weights >= least]
-    return sorted(fits, key=lambda fit: -fit.log_density @ design.weights)
+    fits.sort(key=lambda fit: -fit.merit)
+    return [fit for fit in fits if fit.merit >= fits[0].merit - 0.15 * design.size]
 
 
 def _promising(base: Smoother, scales: Sequence[Scale]) -> Sequence[Scale]:
@@ -43,8 +52,10 @@ def _promising(base: Smoother, scales: Sequence[Scale]) -> Sequence[Scale]:
     if len(scales) < 2 or base.size < 10 * len(base.gram):
         return scales
     y, jacobians = np.array(scales).transpose(1, 0, 2)
-    unexplained = y**2 @ base.weights - Ridge(base.gram, 0.01).explained(base.products(y))
-    losses = np.log(np.maximum(unexplained, 1e-12)) / 2 - jacobians @ base.weights / base.size
+    unexplained = y**2 @ base.weights - Ridge(base.gram, 0.01, 1e-6).explained(base.products(y))
+    if (unexplained < 1e-4 * base.size).any():  # too little to compare in single precision
+        return scales
+    losses = np.log(unexplained) / 2 - jacobians @ base.weights / base.size
     # Noise that grows with the parents makes the last scale, the user's own, look worse than it is.
     return [s for s, loss, slack in zip(scales, losses, (0.1, 1.5)) if loss <= losses.min() + slack]
 
@@ -55,19 +66,14 @@ def _locate(
     y: np.ndarray,
     jacobian: np.ndarray,
     mean: Smooth,
-    old: Smooth | None = None,
+    old: LogScale | None = None,
 ) -> Located:
-    residuals = y - mean.held_out
-    scale = _scale(design, base, np.abs(residuals) + TINY, old)
-    log_scale = bounded(scale.held_out, scale, design.weights) if scale else 0.0
-    noise = Noise(residuals * np.exp(-log_scale), design.weights, design.bounds)
-    return Located(y, jacobian, mean, scale, noise, noise.log_density + jacobian - log_scale)
-
-
-def bounded(values: np.ndarray, scale: Smooth, weights: np.ndarray) -> np.ndarray:
-    """Log-scales that do not run away where they are extrapolated."""
-    seen = scale.fitted[weights > 0]
-    return np.clip(values, float(seen.min()), float(seen.max()) + 1)
+    residuals = (y - mean.held_out).clip(-HUGE, HUGE).astype(np.float32)
+    if (scale := _scale(design, base, np.abs(residuals) + TINY, old)) is not None:
+        residuals *= np.exp(-scale.held_out)
+    noise = Noise(residuals, design.weights, design.bounds)
+    density = noise.log_density + jacobian - (scale.held_out if scale else 0)
+    return Located(y, jacobian, mean, scale, noise, density, float(density @ design.weights))
 
 
 def scale_step(z: np.ndarray, share: np.ndarray, offset: float = 0.5) -> np.ndarray:
@@ -80,41 +86,41 @@ def scale_step(z: np.ndarray, share: np.ndarray, offset: float = 0.5) -> np.ndar
     return np.log(shifted) / (z / shifted @ share)[..., None]
 
 
-def _scale(design: ModelMatrix, base: Smoother, size: np.ndarray, scale: Smooth | None) -> Smooth | None:
+def _scale(design: ModelMatrix, base: Smoother, size: np.ndarray, scale: LogScale | None) -> LogScale | None:
     """The log-scale of residuals of this size, or None if it is constant.
 
     Newton steps on log(size / scale + c), which outliers barely move, all use the one Gram matrix.
     """
     if not design.curved:
         return None
+    share = (design.weights / design.size).astype(np.float32)
     for _ in range(5):
-        log_scale = bounded(scale.held_out, scale, design.weights) if scale else np.zeros(len(size))
-        z = size * np.exp(-log_scale)
-        change = scale_step(z / typical(z, design.weights), design.weights / design.size)
-        scale = base.fit(log_scale + change, design.start, scale)
-        if not scale.penalties:
+        before = scale.held_out if scale else np.float32(0)
+        z = size * np.exp(-before)
+        change = scale_step(z / typical(z, share), share)
+        smooth = base.fit(before + change, design.start, scale.smooth if scale else None)
+        if not smooth.penalties:
             return None
-        moved = scale.held_out - log_scale
-        moved = (moved - moved @ design.weights / design.size) ** 2 @ design.weights / design.size
-        if moved < 0.02:
+        scale = LogScale(smooth, share)
+        moved = scale.held_out - before
+        if (moved - moved @ share) ** 2 @ share < 0.02:
             break
     return scale
 
 
-def _reweighted(design: ModelMatrix, base: Smoother, fit: Located) -> Located:
-    """Fit again with less weight on noisy rows and outliers, if the weights then differ much."""
-    precision = (
-        np.exp(-2 * bounded(fit.scale.held_out, fit.scale, design.weights))
-        if fit.scale
-        else np.ones(len(fit.noise.z))
-    )
+def reweighted(design: ModelMatrix, base: Smoother, fit: Located, behind: float = 0.0) -> Located:
+    """Fit again with less weight on noisy rows and outliers, if that could gain much.
+
+    It must also make up the nats by which the fit is `behind` another.
+    """
+    precision = np.exp(-2 * fit.scale.held_out).astype(float) if fit.scale else np.ones(len(fit.noise.z))
     precision *= 4 / np.maximum(np.abs(fit.noise.z), 4)
     # Unweighted, the fit's noise is this many times greater; that matters if it adds up to some nats.
     waste = (precision @ design.weights) * (1 / precision @ design.weights) / design.size**2
     tails = np.square(fit.noise.z) @ design.weights / design.size
-    if not design.bases or (max(waste, tails / 2) - 1) * (fit.dof + 5) < 0.002 * design.size + 2:
+    if not design.bases or (max(waste, tails / 2) - 1) * (fit.dof + 5) < 0.002 * design.size + 2 + behind:
         return fit
     weights = design.weights * precision
     smoother = design.smoother(weights * (design.size / weights.sum()), fit.mean.penalties)
     again = _locate(design, base, fit.y, fit.jacobian, design.regress(smoother, fit.y, fit.mean), fit.scale)
-    return max(fit, again, key=lambda option: option.log_density @ design.weights)
+    return max(fit, again, key=lambda option: option.merit)
