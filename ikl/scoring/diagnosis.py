@@ -1,6 +1,7 @@
 """The tests behind a candidate's findings."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -60,20 +61,23 @@ def investigate(
 def _mechanisms(scorer: Scorer, families: list[Family], own: np.ndarray) -> Iterator[Finding]:
     backend, layout, targets = scorer.backend, scorer.layout, scorer.layout.targets
     fit, seen = layout.control_fit, layout.observes(families)
-    entropies = scorer.entropies(families, seen)
     if scorer.sampled is None:
         tested = seen & (seen & (layout.weights(fit) > 0)).any(1, keepdims=True)
         nats = backend.cross_entropies(families, scorer.pool(families, fit) & ~(own & ~targets))
-        nats, p = nats - entropies, np.full(targets.shape, np.nan)
+        nats, p = nats - scorer.entropies(families, seen), np.full(targets.shape, np.nan)
         changed, same = ~own & tested & (nats > scorer.zero), targets & tested & (nats <= scorer.zero)
     else:
-        nats = np.where(targets, np.nan, backend.cross_entropies(families, fit) - entropies)
         p = scorer.sampled.changes(families)
         untargeted = np.where(own, np.nan, p)
         changed, same = (
             discoveries(untargeted, int((~np.isnan(untargeted)).sum()), RATE),
             targets & (p > RATE),
         )
+        nats = np.full(targets.shape, np.nan)
+        if sized := np.flatnonzero(changed.any(1)).tolist():
+            some = [families[i] for i in sized]
+            terms = backend.cross_entropies(some, fit) - scorer.entropies(some, seen[sized])
+            nats[sized] = np.where(targets[sized], np.nan, terms)
     for kind, where in [("changed mechanism", changed), ("unchanged target", same)]:
         for i, e in sorted(np.argwhere(where).tolist(), key=lambda cell: -np.nan_to_num(nats[tuple(cell)])):
             yield Finding(kind, layout.variables[i], None, layout.environments[e], nats[i, e], p[i, e])
@@ -90,10 +94,26 @@ def _unneeded(scorer: Scorer, families: list[Family], own: np.ndarray) -> Iterat
         if not layout.partial or (alone[node] & ~layout.targets[parent]).any()
     ]
     without = [(i, tuple(p for p in families[i][1] if p != j)) for i, j in edges]
+    if scorer.sampled and not layout.partial:
+        doubtful = ~_clearly_needed(scorer, [families[i] for i, _ in edges], without)
+        doubtful |= (own != layout.targets).any(1)[[i for i, _ in edges]]
+        edges, without = list(compress(edges, doubtful)), list(compress(without, doubtful))
     nats, p = _worth(scorer, [families[i] for i, _ in edges], without, own)
     names = layout.variables
     for at in np.flatnonzero((p > RATE) & (nats < SLIGHT) if scorer.sampled else nats <= scorer.zero):
         yield Finding("unneeded edge", names[edges[at][0]], names[edges[at][1]], None, nats[at], p[at])
+
+
+def _clearly_needed(scorer: Scorer, larger: list[Family], smaller: list[Family]) -> np.ndarray:
+    """Whether quick losses leave no doubt that a parent is worth more than SLIGHT, which spares a full fit.
+
+    A needless parent can patch what a quick fit misses, so its worth must also pass all that the fit misses.
+    """
+    empty = [(node, ()) for node, _ in larger]
+    with_it, without, none = np.split(scorer.approximate_losses([*larger, *smaller, *empty]), 3)
+    full, full_none = np.split(scorer.losses([*larger, *empty], "pooled"), 2)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(without - with_it - np.abs((none - with_it) - (full_none - full)) > 2 * SLIGHT)
 
 
 def _missing(scorer: Scorer, families: list[Family], own: np.ndarray) -> Iterator[Finding]:
@@ -115,6 +135,8 @@ def _missing(scorer: Scorer, families: list[Family], own: np.ndarray) -> Iterato
             else nodes
         )
         best = order[np.arange(len(order)) - np.searchsorted(nodes[order], nodes[order]) < TRIED]
+        tried = [pairs[at] for at in best]
+        best = best[scorer.sampled.may_gain([families[i] for i, _ in tried], [j for _, j in tried])]
         pairs, larger = [pairs[at] for at in best], [larger[at] for at in best]
     nats, p = _worth(scorer, larger, [families[i] for i, _ in pairs], own)
     # A pair may be tested from both ends, but it is one discovery.
