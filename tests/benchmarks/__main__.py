@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-PEERS = ["gaussian", "categorical", "counts", "exact", "falsify", "vae"]
+PEERS = ["gaussian", "categorical", "counts", "exact", "falsify", "real", "vae"]
 DATA = Path(os.environ["IKL_TEST_DATA"]) if os.environ.get("IKL_TEST_DATA") else None
 
 
@@ -60,7 +60,7 @@ def main(parts):
         "| Work | Peer | ikl | Peer's time | Ratio | Goal | Our peak memory |\n|---|---|---:|---:|---:|---:|---:|"
     )
     for part in parts:
-        if DATA is None and part in ("categorical", "counts", "exact", "falsify"):
+        if DATA is None and part in ("categorical", "counts", "exact", "falsify", "real"):
             print(f"{part}: skipped, since IKL_TEST_DATA is not set", flush=True)
             continue
         sys.stdout.flush()
