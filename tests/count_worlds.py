@@ -9,12 +9,22 @@ import ikl
 
 
 def screen(
-    seed, genes=10, sizes=(500,) * 5, parents=2, depth=0.0, seen=1.0, level=0.0, bystanders=0, noise=0.3
+    seed,
+    genes=10,
+    sizes=(500,) * 5,
+    parents=2,
+    depth=0.0,
+    seen=1.0,
+    level=0.0,
+    bystanders=0,
+    noise=0.3,
+    relative=False,
 ):
     """Cells and their true graph. Environment `G<j>` knocks gene j down, and bystanders have no edges.
 
     A rate is log-linear in its parents' log(1 + count), with log-normal noise. `depth` is the standard
-    deviation of the log depth, and a count is lost unless it is `seen`.
+    deviation of the log depth, and a count is lost unless it is `seen`. With `relative`, a parent acts through its
+    count per unit of depth.
     """
     rng = np.random.default_rng(seed)
     names, env = [f"G{j}" for j in range(genes + bystanders)], np.repeat(np.arange(len(sizes)), sizes)
@@ -22,7 +32,7 @@ def screen(
     for j, name in enumerate(names):
         above = rng.choice(j, min(j, parents), replace=False) if 0 < j < genes else np.zeros(0, int)
         weights = rng.uniform(0.3, 0.6, len(above)) * rng.choice([-1, 1], len(above))
-        logs = np.log1p(counts[:, above])
+        logs = np.log1p(counts[:, above]) - relative * log_depth[:, None]
         rate = rng.normal(level, 1) + log_depth + (logs - logs.mean(0)) @ weights - 1.5 * (env == j + 1)
         counts[:, j] = rng.poisson(np.exp(rate + rng.normal(0, noise, len(env)))) * (
             rng.random(len(env)) < seen
@@ -30,7 +40,15 @@ def screen(
         edges += [(names[i], name) for i in above]
     obs = pd.DataFrame({"perturbation": np.array(["control", *names])[env]}, index=map(str, range(len(env))))
     cells = anndata.AnnData(counts.astype(np.float32), obs, pd.DataFrame(index=names))
+    cells.obsm["depth"] = np.exp(log_depth)
     return cells, ikl.Graph(edges, names[:genes])
+
+
+def with_true_depth(cells):
+    """The same cells with a column `depth`."""
+    cells = cells.copy()
+    cells.obs["depth"] = cells.obsm["depth"]
+    return cells
 
 
 def log_normalised(cells, total=1e4):

@@ -28,6 +28,7 @@ SLACK = 0.02  # the mean distance from whole numbers that rounding in a file exp
 PRECISE = 200  # a larger count may have lost its last digit to that rounding
 LEAST = 32  # the most that the lowest count of a normalised cell is taken to be
 LARGEST_LOG = 32
+FEWEST_GENES = 6  # among which a depth can be told from a graph
 SAMPLE_ROWS, SAMPLE_VALUES = 4096, 1 << 21
 
 
@@ -153,7 +154,7 @@ def depth_varies(counts: np.ndarray) -> bool:
     """
     varying = np.flatnonzero(np.ptp(counts, axis=0))
     highest = varying[np.argsort(-counts.mean(0)[varying], kind="stable")][: min(40, len(counts) // 4)]
-    if len(highest) < 6:
+    if len(highest) < FEWEST_GENES:
         return False
     logs = np.log1p(counts[:, highest])
     # A gene that drives all the others leaves them correlated too, unless its effect is allowed to bend.

@@ -15,8 +15,12 @@ from typer.testing import CliRunner
 import ikl
 from ikl.backends.choose import choose
 from ikl.backends.counts import cells as cells_module
+from ikl.backends.counts import imputation
+from ikl.backends.counts.cells import Cells
+from ikl.backends.counts.depth import depths_of
+from ikl.backends.counts.sample import Sample
 from ikl.cli import app
-from tests.count_worlds import log_normalised, screen, tabulated
+from tests.count_worlds import log_normalised, screen, tabulated, with_true_depth
 from tests.worlds import edited
 
 
@@ -47,6 +51,45 @@ def test_depth_is_no_dependence(genes, bystanders):
     assert any("Conditioned on sequencing depth" in note for note in given.data_notes)
 
 
+@pytest.mark.parametrize(
+    "world",
+    [
+        {"seen": 0.7, "depth": 0.5},
+        {"genes": 18, "level": 2, "depth": 0.5},
+        {"seen": 0.7, "depth": 0.25},
+    ],
+)
+def test_an_imputed_depth_gives_the_scores_of_the_true_one(world):
+    """The totals of these genes are no measure of depth, and given them the true graphs score up to 0.4."""
+    cells, graph = screen(42, **world)
+    graphs = {"true": graph, "some": ikl.Graph(list(graph.edges)[::2], graph.nodes)}
+    graphs["reversed"] = ikl.Graph([edge[::-1] for edge in graph.edges], graph.nodes)
+    imputed, known = (
+        ikl.compare(envs, graphs).table for envs in (read(cells), read(with_true_depth(cells), depth="depth"))
+    )
+    assert imputed.ikl["true"] < 0.01 and imputed.p_value.drop("true").max() < 0.001
+    np.testing.assert_allclose(imputed.ikl, known.ikl[imputed.index], rtol=0.25, atol=0.02)
+
+
+def test_cells_beyond_those_that_the_model_saw_get_true_draws(monkeypatch):
+    """A draw and the true depth are alike in their spread and in how they go with each gene."""
+    monkeypatch.setattr(imputation, "CELLS", 2000)
+    monkeypatch.setattr(imputation, "VALUES", 0)
+    cells, _ = screen(1, 18, (8000,), depth=0.5)
+    sample = Sample(cells.X.T, np.zeros((0, 8000)), np.array([8000]), np.zeros((18, 1), bool))
+    drawn, true = (
+        np.corrcoef(np.log(depths), np.log1p(sample.counts))[0, 1:]
+        for depths in (imputation.Imputation(sample).depths(), cells.obsm["depth"].ravel())
+    )
+    np.testing.assert_allclose(drawn, true, atol=0.05)
+
+
+def test_the_order_of_the_cells_decides_no_depth():
+    cells, _ = screen(3, 18, (200,) * 3, depth=0.5)
+    given, turned = (depths_of(Cells(read(some)), True)[0] for some in (cells, cells[::-1].copy()))
+    np.testing.assert_allclose(turned.reshape(3, -1)[:, ::-1].ravel(), given, rtol=1e-4)
+
+
 def test_a_column_of_size_factors_serves_as_the_depth():
     cells, graph = screen(5, 4, parents=0, depth=0.5, level=1, bystanders=100)
     table = (
@@ -69,7 +112,7 @@ def test_a_total_of_regulated_genes_is_not_taken_for_depth():
 
 
 @pytest.mark.parametrize("genes", [3, 6])
-def test_quick_losses_give_each_gene_a_depth_without_itself(genes):
+def test_quick_losses_follow_the_fitted_ones_given_a_depth(genes):
     cells, _ = screen(2, genes, (600,) * 3, parents=1, depth=0.4, level=1.5)
     backend = backend_of(cells, depth=True)
     pairs = [(i, (j,)) for i in range(genes) for j in range(genes) if i != j]
@@ -108,7 +151,7 @@ def test_a_leaderboard_can_be_pickled(exact):
 
 
 def test_every_form_and_every_reader_gives_one_result(tmp_path):
-    cells, graph = screen(2, 6, (300,) * 4, depth=0.4, bystanders=60)
+    cells, graph = screen(2, 6, (300,) * 4, depth=0.4, bystanders=200)
     graphs = {"true": graph} | {f"edited {i}": edited(np.random.default_rng(i), graph, 2) for i in range(3)}
     logs = log_normalised(cells)
     logs.X = sparse.csr_matrix(logs.X)

@@ -10,19 +10,20 @@ from ikl.backends.base import SampleBackend
 from ikl.backends.counts.approximate import ScoreRegressions
 from ikl.backends.counts.cells import Cells
 from ikl.backends.counts.changes import change_p_values
-from ikl.backends.counts.depth import Depth
+from ikl.backends.counts.depth import depths_of
 from ikl.backends.counts.features import PARENT, Features, View
 from ikl.backends.counts.mechanisms import Mechanisms, Shared
 from ikl.backends.counts.regression import Regression
 from ikl.backends.gaussian.model import GaussianModel
 from ikl.backends.layout import Family, Pool
 from ikl.core.counts import Form
-from ikl.core.environments import Environments, generator
+from ikl.core.environments import Environments
 from ikl.core.errors import IKLError
 from ikl.core.model import Model
 from ikl.core.progress import progress
 
 SLAB = 1 << 25  # log-densities held at a time
+SEARCHED = 30_000  # rows behind the approximate losses
 
 
 class Counts(SampleBackend):
@@ -34,13 +35,13 @@ class Counts(SampleBackend):
 
     def __init__(self, envs: Environments, seed: int = 0) -> None:
         self.rows = cells = Cells(envs)
-        self.layout, depth = cells.layout, Depth(cells, envs.depth)
-        self.notes = (depth.note,)
+        self.layout, (depths, note) = cells.layout, depths_of(cells, envs.depth)
+        self.notes = (note,)
         if cells.form != Form():
             self.notes += (f"The values are {cells.form}, and the counts behind them were scored.",)
         if (used := cells.sizes.sum()) < cells.available:
             self.notes += (f"The counts estimator used a random {used:,} of the {cells.available:,} rows.",)
-        self._features = Features(cells, depth)
+        self._features = Features(cells.sample, depths)
         self._mechanisms = Mechanisms(self._features)
         self._fits: dict[tuple[Family, bytes], Shared] = {}
         self._own_fits: dict[tuple[Family, int], tuple[np.ndarray, float]] = {}
@@ -94,8 +95,8 @@ class Counts(SampleBackend):
     @property
     def _subsample(self) -> tuple[np.ndarray, np.ndarray]:
         """The subsample's rows among all cells, and their environments."""
-        places = [start + at for start, at in zip(self.rows.starts, self.rows.subsample_positions)]
-        return np.concatenate(places), np.arange(len(places)).repeat(list(map(len, places)))
+        rows = self.rows.sample.rows(self.rows.subsample_positions)
+        return rows, self.rows.sample.envs[rows]
 
     def log_densities(
         self, families: Sequence[Family], fit: Pool, own: np.ndarray
@@ -133,26 +134,17 @@ class Counts(SampleBackend):
             yield from ((env, slab[:, at].astype(float)) for env, at in spans.items())
 
     def residuals(self, families: Sequence[Family], own: np.ndarray) -> list[np.ndarray]:
-        """Standardised scores of the mean.
-
-        Each gene is in the others' depth, which gives their residuals a covariance of -c c' even if they are
-        independent. Noise that all genes share, with loadings c, cancels it.
-        """
-        shared, fits, (rows, envs) = (
-            self._shared(families, "pooled"),
-            self._own(families, own),
-            self._subsample,
-        )
+        shared, fits = self._shared(families, "pooled"), self._own(families, own)
+        rows, envs = self._subsample
         view, spans = View(self._features, rows), _runs(envs)
-        noise = generator(0, "depth").standard_normal(len(rows), np.float32)
         found = np.empty((len(families), len(rows)), np.float32)
         for f, family in enumerate(families):
-            scores, loadings = view.residuals(family, shared[f].parameters)
+            regression = view.at(family, shared[f].parameters)
+            found[f] = regression.residuals
             for env in np.flatnonzero(own[f]).tolist():
-                at, stepped = spans[env], shared[f].parameters + shared[f].steps[env].clip(-1, 1)
+                stepped = shared[f].parameters + shared[f].steps[env].clip(-1, 1)
                 parameters = fits[f][env][0] if env in fits[f] else stepped
-                scores[at], loadings[at] = View(self._features, rows[at]).residuals(family, parameters)
-            found[f] = scores + loadings * noise
+                found[f, spans[env]] = regression.on(spans[env], parameters).residuals
         return [found[:, at] for at in spans.values()]
 
     def model_cross_entropies(self, model: Model) -> np.ndarray:
@@ -206,11 +198,15 @@ class Counts(SampleBackend):
             for f, fits in enumerate(self._own(alone, self.layout.targets))
             for env, (parameters, _) in fits.items()
         }
-        return ScoreRegressions(self._features, pooled, own), self.losses(alone, "pooled")
+        rows = self.rows.sample.rows(self.rows.positions(SEARCHED, least=128))
+        return ScoreRegressions(self._features, rows, pooled, own), self.losses(alone, "pooled")
 
     def approximate_losses(self, families: Sequence[Family]) -> np.ndarray:
         regressions, alone = self._approximate
         return alone[[node for node, _ in families]] - regressions.savings(families)
+
+    def prefetch(self, parents: Sequence[Sequence[int]]) -> None:
+        self._approximate[0].prefetch(parents)
 
     def associations(self) -> np.ndarray:
         return self._approximate[0].associations()

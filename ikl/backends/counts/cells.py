@@ -6,6 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
+from ikl.backends.counts.sample import Sample
 from ikl.backends.encoding import Encoder
 from ikl.backends.groups import design_effect, unexplained
 from ikl.backends.rows import Rows
@@ -41,8 +42,6 @@ class Cells(Rows):
         positions = rows.positions(min(ROWS, VALUES // len(self.layout.variables)))
         self.sizes, self.available = np.array(list(map(len, positions))), int(rows.sizes.sum())
         self.groups = None if rows.groups is None else [g[at] for g, at in zip(rows.groups, positions)]
-        self.starts = np.r_[0, np.cumsum(self.sizes)[:-1]]
-        self.spans = [slice(start, start + size) for start, size in zip(self.starts, self.sizes)]
         self.counts, self.covariates, self.beside = self._read(envs, positions)
         self.form = self._recover(self.beside.get(counts.UNIT))
 
@@ -93,10 +92,28 @@ class Cells(Rows):
         return [slice(start, start + step) for start in range(0, self.counts.shape[1], step)]
 
     def block(self, env: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return np.vstack([part[:, self.spans[env]][:, rows] for part in (self.counts, self.covariates)])
+        return np.vstack(
+            [part[:, self.sample.spans[env]][:, rows] for part in (self.counts, self.covariates)]
+        )
 
     @cached_property
-    def clusters(self) -> np.ndarray | None:
+    def sample(self) -> Sample:
+        """The cells as regressions take them."""
+        covariates = np.array(self._covariate_features(), np.float32).reshape(-1, self.counts.shape[1])
+        return Sample(self.counts, covariates, self.sizes, self.layout.targets, self._clusters())
+
+    def _covariate_features(self) -> list[np.ndarray]:
+        """An indicator for each state, and for a number itself and, unless it is ever negative, its log."""
+        features = []
+        for x, states in zip(self.covariates, self.states[len(self.counts) :]):
+            if states is not None:
+                features += list(x == np.unique(x)[1:, None])
+            elif np.ptp(x) > 0:
+                logs = [np.log(x + x.mean() / 1000)] if x.min() >= 0 and len(np.unique(x)) > 2 else []
+                features += [(values - values.mean()) / values.std() for values in (x, *logs)]
+        return features
+
+    def _clusters(self) -> np.ndarray | None:
         """Each cell's group. One group says nothing of the spread between groups, so its cells stand alone."""
         if self.groups is None:
             return None
@@ -110,6 +127,6 @@ class Cells(Rows):
             return self.sizes.astype(float)
         highest, effects = np.argsort(-self.counts.mean(1), kind="stable")[:40], []
         for env, groups in enumerate(self.groups):
-            logs = np.log1p(self.counts[highest, self.spans[env]], dtype=float)
+            logs = np.log1p(self.counts[highest, self.sample.spans[env]], dtype=float)
             effects.append(design_effect(unexplained(logs, self.regressors(self.block(env))), groups))
         return self.sizes / np.array(effects)

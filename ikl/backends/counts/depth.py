@@ -1,60 +1,51 @@
-"""The sequencing depth that each gene's mechanism is given."""
+"""The sequencing depth that every gene's mechanism is given."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from ikl.backends.counts.cells import Cells
+from ikl.backends.counts.features import SCALE
+from ikl.backends.counts.imputation import Imputation
 from ikl.core import counts
 from ikl.core.errors import IKLError
 from ikl.core.names import Name
 
-FEW_GENES = 100
+SCORED = 0.05  # the share of all counts up to which the scored genes add next to nothing to the others' total
 
 
-class Depth:
-    """A named column, or the cell's total over the other genes, or nothing.
-
-    A total that included the gene itself would tie independent genes together, since it would fix their sum.
-    Without it, a parent tells no more of the depth than the total does, provided that noisy genes count less.
-    """
-
-    def __init__(self, cells: Cells, choice: Name | bool | None) -> None:
-        self._counts, self.weights = cells.counts, np.zeros(len(cells.counts), np.float32)
-        self._total: np.ndarray | None = None
-        whole = cells.beside.get(counts.TOTAL)
-        if choice is None:  # a reader that carries the total has looked at all genes
-            choice = whole is not None or counts.depth_varies(cells.counts[:, cells.sampled].T)
-        if choice is False:
-            self.note = "Not conditioned on sequencing depth. Pass depth=True or a column, if it varies."
-        elif choice is True:
-            self._weigh(cells, whole)
-            self.note = (
-                "Conditioned on sequencing depth, as each cell's total over all other genes in the data."
-            )
-            if whole is None and len(cells.counts) < FEW_GENES:
-                self.note += " Few genes measure it poorly, which raises every score: depth= names a column."
-        else:
-            depths = cells.beside[choice]
-            if depths.min() < 0 or not depths.any():
-                raise IKLError(
-                    f"Depth column {str(choice)!r} must hold totals or size factors, not their logs."
-                )
-            self._total = (1000 * depths / depths.mean()).astype(np.float32)
-            self.note = f"Conditioned on the sequencing depth in column {str(choice)!r}."
-
-    def _weigh(self, cells: Cells, whole: np.ndarray | None) -> None:
-        """Weigh each scored gene by the inverse of its variance-to-mean ratio at a given depth."""
-        scored = self._counts.sum(0, dtype=float)
-        total, means = scored if whole is None else whole, self._counts.mean(1, dtype=float)
-        odds = (means / np.maximum(total.mean() - means, 1e-9))[:, None]
-        squares = sum(
-            ((self._counts[:, at] * (1 + odds) - odds * total[at]) ** 2).sum(1) for at in cells.slabs()
+def depths_of(cells: Cells, choice: Name | bool | None) -> tuple[np.ndarray | None, str]:
+    """Each cell's depth, with a mean of about 1,000, and a note that says what it is."""
+    whole = cells.beside.get(counts.TOTAL)
+    if choice is None:  # a reader that carries the total has looked at all genes
+        choice = whole is not None or _varies(cells)
+    if choice is False:
+        return None, "Not conditioned on sequencing depth. Pass depth=True or a column, if it varies."
+    if choice is not True:
+        depths = cells.beside[choice]
+        if depths.min() < 0 or not depths.any():
+            raise IKLError(f"Depth column {str(choice)!r} must hold totals or size factors, not their logs.")
+        return (
+            SCALE * depths / depths.mean(),
+            f"Conditioned on the sequencing depth in column {str(choice)!r}.",
         )
-        self.weights[:] = 1 / np.maximum(squares / len(total) / np.maximum(means, 1e-9), 1)
-        self._total = (total - scored).clip(0).astype(np.float32) + self.weights @ self._counts
+    sample = cells.sample
+    if whole is not None and (others := (whole - cells.counts.sum(0, dtype=float)).clip(0)).any():
+        if others.sum() >= (1 - SCORED) * whole.sum():
+            note = "Conditioned on sequencing depth, as each cell's total over the genes that are not scored."
+            return SCALE * (others + 1) / (others + 1).mean(), note
+        sample = replace(
+            sample,
+            counts=np.vstack([sample.counts, others], dtype=np.float32),
+            targets=np.vstack([sample.targets, np.zeros(len(sample.sizes), bool)]),
+        )
+    return Imputation(
+        sample
+    ).depths(), "Conditioned on sequencing depth, as imputed from all genes in the data."
 
-    def of(self, gene: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray | None:
-        """The depth for one gene in some cells."""
-        if self._total is None:
-            return None
-        own = self.weights[gene] * self._counts[gene][rows]
-        return (self._total[rows] - own).clip(0)
+
+def _varies(cells: Cells) -> bool:
+    """Whether depth varies. A network's edges would take up a strong depth, and correlations miss a weak one."""
+    if len(cells.counts) < counts.FEWEST_GENES:
+        return False
+    return counts.depth_varies(cells.counts[:, cells.sampled].T) or Imputation(cells.sample).needed()

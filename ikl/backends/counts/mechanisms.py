@@ -34,10 +34,10 @@ class Mechanisms:
     """Every fit starts from its node's fit with no parents, so fit one node's families in a row."""
 
     def __init__(self, features: Features) -> None:
-        self.features, self.cells = features, features.cells
+        self.features, self.cells = features, features.sample
         self._parentless, self._prior = lru_cache(4)(self._fit_parentless), cache(features.prior)
         self._starts: dict[tuple[int, bytes | int, bool], np.ndarray] = {}
-        self._view = lru_cache(2)(self._view_of)
+        self.view = lru_cache(2)(self._view_of)
         self.inflation = cache(self._inflation)
 
     def __reduce__(self) -> tuple[type, tuple[Features], dict[str, object]]:
@@ -60,11 +60,15 @@ class Mechanisms:
             return self.features.whole, weights
         return View(self.features, np.flatnonzero(weights)), weights[weights > 0]
 
+    def untargeted(self, node: int) -> bytes:
+        """The mask of the environments that leave a node alone, or of all if none does."""
+        pool = ~self.cells.targets[node]
+        return (pool | ~pool.any()).tobytes()
+
     def _inflation(self, node: int) -> float:
         """The information on a node's logit π with no parents, or 0 if it has no clear excess of zeros."""
-        pool = ~self.cells.layout.targets[node]
-        key = (pool | ~pool.any()).tobytes()
-        information = self._parentless(node, key, False).information(weights=self._view(key)[1])[0]
+        key = self.untargeted(node)
+        information = self._parentless(node, key, False).information(weights=self.view(key)[1])[0]
         variance = np.linalg.inv(information + np.diag(self._prior(0, False)[0].precision))[-2, -2]
         return float(1 / variance) if 0 < INFLATED * variance < 1 else 0.0
 
@@ -72,32 +76,40 @@ class Mechanisms:
         """See `Features.prior`."""
         return self._prior(len(family[1]), self.inflation(family[0]) > 0)
 
+    def start(self, node: int, pool: bytes | int, means: np.ndarray) -> np.ndarray:
+        """A first guess at a node's parameters with no parents, from the `means` of their prior."""
+        (view, weights), start = self.view(pool), means.copy()
+        start[0] = np.log((weights @ self.cells.counts[node][view.rows] + 0.1) / weights.sum())
+        if self.features.depth is not None:
+            start[self.features.width - 2] = 1
+        return start
+
     def _fit_parentless(self, node: int, pool: bytes | int, inflated: bool) -> Regression:
-        (view, weights), prior = self._view(pool), self._prior(0, inflated)[0]
+        (view, weights), prior = self.view(pool), self._prior(0, inflated)[0]
         if (known := self._starts.get((node, pool, inflated))) is not None:
             return view.at((node, ()), known)
-        mean = (weights @ self.cells.counts[node][view.rows] + 0.1) / weights.sum()
-        start = prior.mean.copy()
-        start[0] = np.log(mean)
-        if self.features.depth.of(node, slice(1)) is not None:
-            start[self.features.width - 2] = 1
-        fit = fitted(view.at((node, ()), start), weights, prior)
+        fit = fitted(view.at((node, ()), self.start(node, pool, prior.mean)), weights, prior)
         self._starts[node, pool, inflated] = fit.parameters
         return fit
 
-    def _fit(self, family: Family, pool: bytes | int) -> Regression:
+    def fit(self, family: Family, pool: bytes | int) -> Regression:
+        """A family's regression on the rows of a pool's mask or of one environment."""
         (node, parents), inflated = family, self.inflation(family[0]) > 0
-        (view, weights), base = self._view(pool), self._parentless(node, pool, inflated)
+        (view, weights), base = self.view(pool), self._parentless(node, pool, inflated)
         x = view.features(family)
-        start = base.extended(x, len(x) - len(parents) if inflated else 1)
-        return fitted(start, weights, self.prior(family)[0]) if parents else base
+        wider = base.extended(x, len(x) - len(parents) if inflated else 1)
+        return fitted(wider, weights, self.prior(family)[0]) if parents else base
+
+    def everywhere(self, family: Family, fit: Regression) -> Regression:
+        """A fit on all rows."""
+        whole = fit.x.shape[1] == self.cells.counts.shape[1]
+        return fit if whole else self.features.whole.at(family, fit.parameters)
 
     def sums(self, family: Family, pool: np.ndarray, parameters: np.ndarray | None = None) -> Sums:
         """The fit to the equal mixture of the environments in a mask, whose `parameters` may be known."""
         cells, whole = self.cells, self.features.whole
-        fit = self._fit(family, pool.tobytes()) if parameters is None else whole.at(family, parameters)
-        if fit.x.shape[1] < cells.counts.shape[1]:
-            fit = whole.at(family, fit.parameters)
+        fit = self.fit(family, pool.tobytes()) if parameters is None else whole.at(family, parameters)
+        fit = self.everywhere(family, fit)
         return Sums(fit, self.prior(family)[0], cells.spans, self.weights(pool), cells.clusters)
 
     def shared(self, family: Family, pool: np.ndarray) -> Shared:
@@ -111,9 +123,9 @@ class Mechanisms:
 
     def own(self, family: Family, env: int, near: Shared | None = None) -> tuple[np.ndarray, float]:
         """One environment's own parameters and entropy. The prior is centred on a shared fit, if one is `near`."""
-        (prior, penalised), (view, weights) = self.prior(family), self._view(env)
+        (prior, penalised), (view, weights) = self.prior(family), self.view(env)
         if near is None:
-            fit = self._fit(family, env)
+            fit = self.fit(family, env)
         else:
             prior = prior._replace(mean=near.parameters)
             fit = fitted(view.at(family, near.parameters + near.steps[env].clip(-1, 1)), weights, prior)

@@ -70,6 +70,11 @@ class Regression:
         scores[-1] = self.rows.scores[2]
         return scores
 
+    @property
+    def residuals(self) -> np.ndarray:
+        """Each row's standardised score of η."""
+        return self.rows.scores[0] / np.sqrt(self.row_information[0].clip(1e-12))
+
     def extended(self, x: np.ndarray, inflated: int) -> "Regression":
         """The same fit on features that begin with its own, of which logit π takes the first `inflated`."""
         parameters, k = np.zeros(len(x) + inflated + 1), len(self.x)
