@@ -431,6 +431,14 @@ def test_errors_are_the_rows_spread_and_no_more():
     assert board.table.loc["none", "diff_stderr"] == pytest.approx((0.8 / N) ** 0.5, rel=0.1)
 
 
+@pytest.mark.parametrize("rows", [100, 20_000])
+def test_only_few_rows_are_called_too_few(rows):
+    x, noise = np.random.default_rng(19).laplace(size=(2, rows))
+    envs = ikl.Environments({"obs": pd.DataFrame({"x": x, "y": x + noise})}, {"obs": []})
+    notes = ikl.score(envs, [("x", "y")], estimator="nonlinear").notes
+    assert any("Too few rows" in note for note in notes) == (rows == 100)
+
+
 def test_projection_points_to_the_gaussian_estimator():
     with pytest.raises(ikl.IKLError, match='estimator="gaussian"'):
         backend({"obs": {"a": [0.1, 0.2]}}).project([(0, ())], np.ones((1, 1)))
