@@ -37,13 +37,15 @@ def cosines(x: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
 
 
 def waves(x: np.ndarray) -> np.ndarray:
-    """For each row of x, five orthonormal functions: its line, and then sinusoids of rising frequency."""
-    curves = [standardised(x).astype(np.float32)]
-    for wave, frequency in [(np.cos, 1.1), (np.sin, 1.6), (np.cos, 2.4), (np.sin, 3.2)]:
-        curve = wave(frequency * curves[0])
-        curve -= sum(np.vecdot(curve, before)[:, None] / x.shape[1] * before for before in curves)
-        curves.append(standardised(curve, floor=1e-3))
-    return np.array(curves)
+    """For each standardised row of x, five orthonormal functions: its line, and then sinusoids of rising frequency."""
+    curves = np.empty((5, *x.shape), np.float32)
+    curves[0], n = x, x.shape[1]
+    for at, (wave, frequency) in enumerate([(np.cos, 1.1), (np.sin, 1.6), (np.cos, 2.4), (np.sin, 3.2)], 1):
+        curve, before = wave(frequency * curves[0], out=curves[at]), curves[:at]
+        curve -= np.einsum("kv,kvn->vn", np.vecdot(before, curve) / n, before)
+        curve -= (curve @ np.full(n, 1 / n, np.float32))[:, None]
+        curve *= 1 / np.sqrt(np.vecdot(curve, curve) / n + 1e-6)[:, None]
+    return curves
 
 
 def spaced(x: np.ndarray, count: int, cut: float = 0.0) -> np.ndarray:

@@ -5,9 +5,13 @@ import numpy as np
 
 def unexplained(x: np.ndarray, covariates: np.ndarray) -> np.ndarray:
     """Variables less their regression on the covariates, and exactly 0 where only rounding is left."""
-    x = (x - x.mean(1, keepdims=True)) * (np.ptp(x, axis=1) > 1e-12 * np.abs(x[:, 0]))[:, None]
+    constant = np.ptp(x, axis=1) <= 1e-12 * np.abs(x[:, 0])
+    x = x - x.mean(1, keepdims=True)
+    x[constant] = 0
+    if not len(covariates):
+        return x
     covariates = covariates - covariates.mean(1, keepdims=True)
-    left = x - np.linalg.lstsq(covariates.T, x.T)[0].T @ covariates if len(covariates) else x
+    left = x - np.linalg.lstsq(covariates.T, x.T)[0].T @ covariates
     return left * (left.std(1) > 1e-7 * x.std(1))[:, None]
 
 

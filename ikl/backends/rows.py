@@ -3,7 +3,7 @@
 import copy
 import operator
 from collections.abc import Callable, Collection
-from functools import cached_property, partial, reduce
+from functools import cache, cached_property, partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -117,7 +117,8 @@ class Rows:
     def take(self, positions: list[np.ndarray]) -> list[np.ndarray]:
         """One block per environment, of the rows at these positions."""
         if not self.streamed:
-            return [self.block(env, rows) for env, rows in enumerate(positions)]
+            none = cache(lambda: self.block(0, slice(0)))
+            return [self.block(env, rows) if len(rows) else none() for env, rows in enumerate(positions)]
         wanted = [np.unique(rows, return_inverse=True) for rows in positions]
         pick = partial(_picked, self._encoder, [rows for rows, _ in wanted])
         blocks = streams.scan(self._tables(), pick, operator.add)

@@ -9,7 +9,7 @@ import pytest
 import ikl
 from ikl.backends.automatic import automatic
 from ikl.backends.nonlinear import check
-from ikl.backends.nonlinear.invariance import _gram, _unexplained
+from ikl.backends.nonlinear.invariance import _unexplained
 from ikl.backends.rows import Rows
 from tests.benchmarks.nonlinear_worlds import KINDS, linear_gaussian, world
 
@@ -94,7 +94,8 @@ def test_a_short_relu_chain_leaves():
 def test_sums_of_squares_of_every_subset_match_least_squares():
     x = np.random.default_rng(5).normal(size=(4, 30)).cumsum(0)
     x[2] = x[0]
-    for subset, found in enumerate(_unexplained(_gram(x))):
+    features = np.vstack([np.ones(30), x])
+    for subset, found in enumerate(_unexplained(features @ features.T)):
         design = np.vstack([np.ones(30), *(x[j] for j in range(3) if subset >> j & 1)]).T
         assert found == pytest.approx(np.sum((x[3] - design @ np.linalg.lstsq(design, x[3])[0]) ** 2))
 

@@ -1,5 +1,7 @@
 """When `estimator="auto"` leaves the linear-Gaussian estimator."""
 
+from functools import reduce
+
 import numpy as np
 from scipy.special import betaincinv, chdtri
 
@@ -51,8 +53,9 @@ def _misfit(rows: Rows, envs: np.ndarray, blocks: list[np.ndarray], part: np.nda
     alone, sizes = ~rows.layout.targets[np.ix_(part, envs)], np.array([block.shape[1] for block in blocks])
     covariates = [rows.regressors(block) for block in blocks]
     inflation = float(np.mean(rows.sizes[envs] / rows.effective[envs]))
-    centred = [unexplained(block[part], c) for block, c in zip(blocks, covariates)]
-    for i in np.flatnonzero(np.any([_tied(block[part]) for block in blocks] & alone.T, 0)):
+    values = [block if len(part) == len(block) else block[part] for block in blocks]
+    centred = list(map(unexplained, values, covariates))
+    for i in np.flatnonzero(np.any(list(map(_tied, values)) & alone.T, 0)):
         return f"{names[i]} takes one value in over {SHARE:.0%} of an environment's rows"
     level = LEVEL / alone.size
     for x, c in zip(centred, covariates):
@@ -61,16 +64,18 @@ def _misfit(rows: Rows, envs: np.ndarray, blocks: list[np.ndarray], part: np.nda
     spare = min(size // 4 - len(c) for size, c in zip(sizes, covariates))
     if spare < 1:
         return None
-    near = _neighbours(np.hstack([standardised(x) for x in centred]), min(NEIGHBOURS, spare, len(part) - 1))
-    gains = _gains([block[part] for block in blocks], covariates, near, inflation)
+    scaled = [x / (np.sqrt(np.vecdot(x, x) / x.shape[1]) + 1e-300)[:, None] for x in centred]
+    near = _neighbours(
+        reduce(np.add, (x @ x.T for x in scaled)), sizes.sum(), min(NEIGHBOURS, spare, len(part) - 1)
+    )
+    gains = _gains(values, scaled, covariates, near, inflation)
     kind, i = np.unravel_index(gains.argmax(), gains.shape)
     if gains[kind, i] > GAIN:
         what = f"the spread of {names[i]} depends on" if kind else f"{names[i]} depends nonlinearly on"
         return f"{what} other variables (about {gains[kind, i]:.2g} nats per row within environments)"
     whole = np.hstack(blocks)
-    gains = shared_curve_gains(
-        unexplained(whole[part], rows.regressors(whole)), sizes, near, alone, inflation
-    )
+    left = unexplained(whole if len(part) == len(whole) else whole[part], rows.regressors(whole))
+    gains = shared_curve_gains(left, sizes, near, alone, inflation)
     if gains.sum() > GAIN:
         return f"the environments share a curve for {names[gains.argmax()]} better than a line"
     return None
@@ -84,22 +89,26 @@ def _tied(x: np.ndarray) -> np.ndarray:
 
 def _outliers(x: np.ndarray, covariates: int, inflation: float, level: float) -> np.ndarray:
     """Which centred variables have a row that no Gaussian explains. A row's share of the squares is a beta."""
-    n, squares = x.shape[1], x * x
+    n = x.shape[1]
     dof = max((n - covariates - 2) / inflation, 1)
     share = max(1 - betaincinv(dof / 2, 0.5, level / n), SHARE)
-    return squares.max(1) > share * squares.sum(1)
+    return np.abs(x).max(1) ** 2 > share * np.vecdot(x, x)
 
 
-def _neighbours(x: np.ndarray, count: int) -> np.ndarray:
+def _neighbours(gram: np.ndarray, rows: int, count: int) -> np.ndarray:
     """For each standardised variable, the others of largest partial correlation."""
-    precision = Ridge(x @ x.T / x.shape[1], 1e-6 + (len(x) / x.shape[1]) ** 2).inverse
+    precision = Ridge(gram / rows, 1e-6 + (len(gram) / rows) ** 2).inverse
     strength = precision**2 / precision.diagonal()
     np.fill_diagonal(strength, -1)
     return np.argsort(-strength, kind="stable")[:, :count]
 
 
 def _gains(
-    blocks: list[np.ndarray], covariates: list[np.ndarray], near: np.ndarray, inflation: float
+    blocks: list[np.ndarray],
+    scaled: list[np.ndarray],
+    covariates: list[np.ndarray],
+    near: np.ndarray,
+    inflation: float,
 ) -> np.ndarray:
     """The nats that a curve of one other column clearly saves, for the mean and the spread of each variable.
 
@@ -107,15 +116,15 @@ def _gains(
     So no curve predicts a variable's linear residual, or the size of that residual.
     """
     columns = len(near) + min(map(len, covariates))
-    pairs = list(zip(blocks, covariates))
-    residuals = [_residuals(standardised(unexplained(*pair)), near).astype(np.float32) for pair in pairs]
-    sizes = [standardised(np.abs(r), floor=1e-6) for r in residuals]
-    curves = [waves(np.vstack(pair)[:columns]) for pair in pairs]
-    features = np.concatenate(curves, 2)
-    means, spreads = np.hstack(residuals) @ features[1:].mT, np.hstack(sizes) @ features[:2].mT
-    for residual, (line, *_) in zip(residuals, curves):
-        spreads[1] += BOWL * ((residual @ line.T) ** 2 / line.shape[1] - 1)
-    gains, size = [], features.shape[2]
+    means, spreads = (np.zeros((count, len(near), columns), np.float32) for count in (4, 2))
+    for block, x, given in zip(blocks, scaled, covariates):
+        residuals = _residuals(x, near)
+        curves = waves(standardised(np.vstack([block, given])[:columns]) if len(given) else x)
+        products = residuals @ curves.mT
+        means += products[1:]
+        spreads += standardised(np.abs(residuals), floor=1e-6) @ curves[:2].mT
+        spreads[1] += BOWL * (products[0] ** 2 / x.shape[1] - 1)
+    gains, size = [], sum(x.shape[1] for x in scaled)
     for scores in (means, spreads):
         statistic = np.square(scores).sum(0) / size
         np.fill_diagonal(statistic, 0)
@@ -126,7 +135,10 @@ def _gains(
 
 def _residuals(x: np.ndarray, near: np.ndarray) -> np.ndarray:
     """Each standardised variable less its regression on its neighbours, with variance 1 unless none is left."""
-    others = x[near]
-    slopes = Ridge(others @ others.mT, 1e-9 * x.shape[1]).solve(others @ x[..., None])
-    left = x - (slopes.mT @ others)[:, 0]
-    return standardised(left) * (left.std(1, keepdims=True) > 1e-5)
+    gram, nodes = x @ x.T, np.arange(len(x))[:, None]
+    ridge = Ridge(gram[near[..., None], near[:, None]], 1e-9 * x.shape[1])
+    mixing = np.eye(len(x))
+    mixing[nodes, near] = -ridge.solve(gram[nodes, near][..., None])[..., 0]
+    left = (mixing @ x).astype(np.float32)
+    spread = np.sqrt(np.vecdot(left, left) / x.shape[1])
+    return left * ((spread > 1e-5) / (spread + 1e-30))[:, None]

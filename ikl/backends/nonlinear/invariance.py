@@ -22,46 +22,65 @@ def shared_curve_gains(
     neighbours, and `alone` the environments that do not target it. The parents are not known, so the best set
     of neighbours whose line is shared stands in for them.
     """
-    x, nodes = standardised(x), np.arange(len(x))
-    families = np.column_stack([near, nodes])
-    grams = np.stack([_gram(part[families]) for part in np.split(x, np.cumsum(sizes)[:-1], 1)], 1)
+    x, nodes, ends = np.vstack([standardised(x), np.ones(x.shape[1])]), np.arange(len(x)), np.cumsum(sizes)
+    families = np.vstack([np.full(len(nodes), len(nodes)), near.T, nodes])  # the constant comes first
+    cells = families[:, None] * len(x) + families
+    grams = np.stack([(part @ part.T).take(cells) for part in np.split(x, ends[:-1], 1)], 2)
     subsets = (np.arange(2 ** near.shape[1])[:, None] >> np.arange(near.shape[1])) % 2 > 0
     taken, others = subsets.sum(1), np.maximum(alone.sum(1, keepdims=True) - 1, 0)
     spare, rows = sizes[:, None] - taken - 1, (alone @ sizes)[:, None]
-    own = (alone[..., None] * spare * np.log(_unexplained(grams) / spare)).sum(1)
-    squares = _unexplained((grams * alone[..., None, None]).sum(1))
+    logs = np.log(_unexplained(grams) / spare.T[..., None])
+    own = (spare.T[:, None] @ (logs * alone.T))[:, 0].T
+    squares = _unexplained((grams * alone.T).sum(2)).T
     line = np.log(squares / np.maximum(rows - taken - 1, 1))
     # The log-variance of a shared fit past which a likelihood-ratio test prefers a line for each environment.
-    critical = inflation * chdtri(np.maximum(others * (taken + 2), 1), LEVEL) - others * (taken + 1)
+    counts, which = np.unique(others, return_inverse=True)
+    quantiles = chdtri(np.maximum(counts[:, None] * (np.arange(near.shape[1] + 1) + 2), 1), LEVEL)
+    critical = inflation * quantiles[which.reshape(-1, 1), taken] - others * (taken + 1)
     limit = (own + critical) / np.maximum(alone @ spare, 1)
     chosen = np.lexsort([rows * line + 4 * taken, np.maximum(line - limit, 0)])[:, 0]
-    saved, dof, cubics = np.zeros(len(x)), np.zeros(len(x)), np.stack([x, x * x, x * x * x], 1)
-    for node in np.flatnonzero((chosen > 0) & (others[:, 0] > 0)):
-        at, parents = (node, chosen[node]), near[node, subsets[chosen[node]]]
-        features = np.vstack([*cubics[parents], x[node]])[:, np.repeat(alone[node], sizes)]
-        left = _unexplained(_gram(features), every=False)[0]
-        free = max(rows[node, 0] - len(features), 1)
-        if np.log(left / free) < limit[at]:  # or else the mechanism changes, curve or no curve
-            saved[node], dof[node] = free * np.log(squares[at] / left), 2 * len(parents)
+    taken, at = taken[chosen] * (others[:, 0] > 0), (nodes, chosen)
+    grams = np.zeros((3 * taken.max() + 2,) * 2 + nodes.shape)  # a feature that a node lacks stays 0
+    for node in np.flatnonzero(taken).tolist():
+        features = _cubics(x, node, near[node, subsets[chosen[node]]])
+        for env in np.flatnonzero(~alone[node]):
+            features[:, ends[env] - sizes[env] : ends[env]] = 0
+        places = np.array([*range(len(features) - 1), -1])
+        grams[places[:, None], places, node] = features @ features.T
+    left, free = _unexplained(grams, every=False)[0], np.maximum(rows[:, 0] - 3 * taken - 1, 1)
+    counted = (taken > 0) & (
+        np.log(left / free) < limit[at]
+    )  # or else the mechanism changes, curve or no curve
+    saved, dof = counted * free * (np.log(squares[at]) - np.log(left)), counted * 2 * taken
     clear = chdtrc(max(dof.sum(), 1), max(saved.sum(), 0) / inflation) < LEVEL
     return clear * (saved - dof) / (2 * sizes.sum())
 
 
-def _gram(x: np.ndarray) -> np.ndarray:
-    """The sums of products of a constant and these features."""
-    x = np.concatenate([np.ones_like(x[..., :1, :]), x], -2)
-    return x @ x.mT
+def _cubics(x: np.ndarray, node: int, parents: np.ndarray) -> np.ndarray:
+    """The constant, three powers of each parent, and the node."""
+    features = np.empty((3 * len(parents) + 2, x.shape[1]))
+    lines, squares, cubes = features[1:-1].reshape(3, len(parents), -1)
+    features[0], features[-1] = 1, x[node]
+    x.take(parents, 0, lines, "clip")
+    np.multiply(np.multiply(lines, lines, out=squares), lines, out=cubes)
+    return features
 
 
 def _unexplained(gram: np.ndarray, every: bool = True) -> np.ndarray:
-    """The last feature's residual sum of squares on the constant and `every` subset of the rest, or on them all.
+    """The last feature's residual sum of squares on the first and `every` subset of the rest, or on them all.
 
-    The subsets lie along the last axis, numbered by their bits.
+    The first two axes of `gram` are the features. In the result the first is the subsets, numbered by their bits.
     """
-    least = 1e-10 * gram[..., :1, :1] + 1e-300  # a smaller sum is rounding error: a constant, or a copy
-    left = gram[None]
-    for step in range(gram.shape[-1] - 1):
-        pivot, without = left[..., :1, :1], left[..., 1:, 1:]
-        given = without - left[..., 1:, :1] / np.where(pivot > least, pivot, np.inf) * left[..., :1, 1:]
-        left = np.concatenate([without, given]) if every and step else given
-    return np.moveaxis(np.maximum(left, least)[..., 0, 0], 0, -1)
+    size = len(gram)
+    # Each feature's products with itself and the later ones, less their fits to each subset of the earlier.
+    rows = [np.empty((size - i, 2 ** max(i - 1, 0) if every else 1, *gram.shape[2:])) for i in range(size)]
+    for i, row in enumerate(rows):
+        row[:, 0] = gram[i, i:]
+    # A smaller sum is rounding error: a constant, or a copy.
+    least = 1e-10 * gram[0, 0] + 1e-300
+    for step, pivots in enumerate(rows[:-1]):
+        ratios, count = pivots[1:] / np.where(pivots[0] > least, pivots[0], np.inf), pivots.shape[1]
+        given = slice(count, 2 * count) if every and step else slice(1)
+        for later, row in enumerate(rows[step + 1 :]):
+            np.subtract(row[:, :count], ratios[later] * pivots[later + 1 :], out=row[:, given])
+    return np.maximum(rows[-1][0], least)
