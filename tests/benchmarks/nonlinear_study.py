@@ -1,13 +1,16 @@
 """Accuracy, coverage and speed of the nonlinear estimator and of `auto`.
 
-    python -m tests.benchmarks.nonlinear_study accuracy|truth|wide|spread|halves|ties|auto [REPEATS]
+    python -m tests.benchmarks.nonlinear_study accuracy|truth|wide|spread|halves|ties|auto|growth [REPEATS]
 
 `halves` needs IKL_TEST_DATA. Times are CPU seconds.
 """
 
 import os
+import resource
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +19,7 @@ import pandas as pd
 import ikl
 from ikl.backends.nonlinear.check import misfit
 from ikl.backends.rows import Rows
+from tests.benchmarks import real
 from tests.benchmarks.nonlinear_worlds import KINDS, STEPS, linear_gaussian, sample, world
 from tests.benchmarks.timing import cpu_timed
 
@@ -93,8 +97,8 @@ def halves(repeats=12):
     graphs = {name: graphs[name] for name in ("mooij", "bnlearn", "consensus")}
     splits = (envs.split(0.5, seed=100 + seed) for seed in range(repeats))
     found = np.array([[list(paired(half, graphs)) for half in pair] for pair in splits])
-    errors, real = found[..., 1].mean((0, 1)), np.sqrt(found[..., 0].var(1, ddof=1).mean(0))
-    print("Sachs", list(graphs), "errors", errors.round(3), "spread", real.round(3))
+    errors, seen = found[..., 1].mean((0, 1)), np.sqrt(found[..., 0].var(1, ddof=1).mean(0))
+    print("Sachs", list(graphs), "errors", errors.round(3), "spread", seen.round(3))
 
 
 def ties(repeats=10, first=200):
@@ -129,6 +133,29 @@ def auto(repeats=1000):
         print(f"variables, environments, rows = {size}: {cpu_timed(misfit, rows)[0]:.3f} s")
 
 
+GROWN = {
+    "nodes": {"nodes": 30, "environments": 5, "rows": 500, "candidates": 3},
+    "environments": {"nodes": 10, "environments": 100, "rows": 50, "candidates": 3},
+    "rows": {"nodes": 10, "environments": 5, "rows": 1000, "candidates": 3},
+    "candidates": {"nodes": 20, "environments": 5, "rows": 1000, "candidates": 10},
+}
+
+
+def _cost(size):
+    made = real.curved(None, 2028, **size)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    seconds = cpu_timed(real.work, *made)[0]
+    return seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e3
+
+
+def growth():
+    """Seconds and further megabytes of `compare` and the best graph's findings, and for ten times as much."""
+    for what, size in GROWN.items():
+        with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+            small, large = np.array(list(pool.map(_cost, [size, size | {what: 10 * size[what]}])))
+        print(what, small.round(1), large.round(1), "ratios", (large / small).round(1), flush=True)
+
+
 def sachs():
     folder = Path(os.environ["IKL_TEST_DATA"]) / "sachs"
     envs = ikl.read_environments(folder / "log_levels.csv", env="condition", targets=folder / "targets.csv")
@@ -136,5 +163,5 @@ def sachs():
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (accuracy, truth, wide, spread, halves, ties, auto)}
+    studies = {study.__name__: study for study in (accuracy, truth, wide, spread, halves, ties, auto, growth)}
     studies[sys.argv[1]](*map(int, sys.argv[2:]))
