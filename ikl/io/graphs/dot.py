@@ -8,13 +8,14 @@ from typing import NamedTuple
 from ikl.core.errors import IKLError
 from ikl.core.graph import ARROW, CIRCLE, TAIL
 from ikl.core.names import Name
-from ikl.io.graphs.draft import Draft, GraphSettings, check_edges, labelled
+from ikl.io.graphs.draft import Draft, GraphSettings, check_edges, check_written, labelled
 from ikl.io.graphs.edges import add_edge
 
 MAX_DEPTH = 50
 _SKIPPED = r"(?:\s++|//[^\n]*+|\#[^\n]*+|/\*.*?\*/)*+"
 _QUOTED = r'"(?:[^"\\]++|\\.)*+"'
 _SINGLE = r"'[^'\n]*+'"  # as dagitty is written inside R's double quotes
+_NO_EDGES = rf"{_QUOTED}?|(?://|\#)[^\n]*+|/\*.*?(?:\*/|\Z)"  # what is never closed is passed over once
 _WORD = r"-?(?:[\d.]++[eE][-+]\d++|[\w.]|[^\x00-\x7f\s])++"
 _TOKEN = re.compile(
     rf"""{_SKIPPED}(?:
@@ -49,6 +50,7 @@ class _Token(NamedTuple):
 
 def from_dot(text: str, options: GraphSettings) -> Draft:
     """The edges of a DOT or dagitty text, which may stand among notes."""
+    check_written(text, "->|--|<-|@-|-@", _NO_EDGES)
     inside = None if START.match(text) else WITHIN.search(text)
     parser = _Parser(text, inside.end() if inside else 0, options)
     parser.block({}, 1)

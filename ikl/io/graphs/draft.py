@@ -152,6 +152,12 @@ def check_edges(number: int) -> None:
         raise IKLError(f"The graph has more than {MAX_EDGES:,} edges, which is the limit.")
 
 
+def check_written(text: str, edge: str, skipped: str = r'"[^"]*+"') -> None:
+    """The same before a slow parser runs, by counting a pattern outside the `skipped` stretches of a text."""
+    if len(text) > 3 * MAX_EDGES:
+        check_edges(sum(map(bool, re.findall(f"{skipped}|({edge})", text, re.DOTALL))))
+
+
 def made_up(nodes: Sequence[Name]) -> bool:
     """Whether these are the names that tools give to columns: X1..Xd, V1..Vd or x0..x(d-1), in order."""
     return bool(nodes) and any(

@@ -86,6 +86,10 @@ def _workbook(file: GraphSource) -> Draft:
 
 def _sif(file: GraphSource) -> Draft:
     """Each line has a node, a kind of interaction and any number of targets. Tabs, if any, separate them."""
+    if file.text.count("\n") > MAX_EDGES:  # a line of three words has at least one edge
+        check_edges(
+            len(re.findall(r"(?m)^\S++\t\S++\t\S" if "\t" in file.text else r"(?m)^\S++ \S++ \S", file.text))
+        )
     rows = list(sheets.filled(sheets.split_rows(file.text.split("\n"), "\t" if "\t" in file.text else " ")))
     if short := next((row for row in rows if len(row) == 2), None):
         raise IKLError(f"The line {listing(short)} needs a kind of interaction between its two names.")
@@ -117,7 +121,7 @@ def _delimited(file: GraphSource) -> Draft:
 
 def _networkx(file: GraphSource) -> Draft:
     """networkx's `write_edgelist` ends each line in a dict, of which only the numbers count."""
-    rows = _NETWORKX.findall(file.text)
+    check_edges(len(rows := _NETWORKX.findall(file.text)))
     if len(rows) != len(re.findall(r"(?m)^[^#\s]", file.text)):
         raise IKLError("Each line of networkx's edge list must hold two names without spaces, and a dict.")
     pairs = re.compile(r"'([^']*+)': (?:np\.\w+\()?([^,)}]++)")

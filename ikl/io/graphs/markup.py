@@ -1,7 +1,7 @@
 """GML, GraphML and node-link data."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 from ikl.core.errors import IKLError
 from ikl.core.graph import ARROW, TAIL, Graph
 from ikl.core.names import Name, listing
-from ikl.io.graphs.draft import Draft, GraphSettings, from_graph, labelled
+from ikl.io.graphs.draft import Draft, GraphSettings, check_edges, check_written, from_graph, labelled
 from ikl.io.graphs.edges import add_edge, from_edges
 from ikl.io.graphs.words import header_columns
 from ikl.io.text import parse_xml
@@ -27,6 +27,7 @@ def from_gml(text: str, options: GraphSettings) -> Draft:
     """The edges of a GML text."""
     import networkx as nx
 
+    check_written(text, r"edge\s*+\[")
     try:
         graph = nx.parse_gml(_EXPONENT.sub(lambda m: m[0] + ".0" * (m[0][0] != '"'), text), label=None)
     except RecursionError:
@@ -39,6 +40,7 @@ def from_gml(text: str, options: GraphSettings) -> Draft:
 
 def from_graphml(text: str, options: GraphSettings) -> Draft:
     """The edges of a GraphML text. networkx's reader refuses a mix of directed and undirected edges."""
+    check_written(text, r"<edge\s", r"<!--.*?(?:-->|\Z)")
     root = parse_xml(text)
     graphs = list(root.iter("graph"))
     if root.tag != "graphml" or len(graphs) != 1 or root.find("graph/hyperedge") is not None:
@@ -88,6 +90,7 @@ def from_mapping(data: Mapping[Any, Any], options: GraphSettings) -> Draft:
     listed = next((name for name in ("edges", "links", "arcs") if name in data), None)
     if listed is None:
         return _from_neighbours(data, options)
+    check_edges(len(_items(data[listed])))
     nodes = [
         (_name(node.get("id", i)), _label(node)) if isinstance(node, Mapping) else (_name(node), None)
         for i, node in enumerate(_items(data.get("nodes", ())))
@@ -118,7 +121,7 @@ def _from_neighbours(data: Mapping[Any, Any], options: GraphSettings) -> Draft:
     return replace(draft, nodes=dict.fromkeys(map(_name, data)) | draft.nodes)
 
 
-def _items(value: Any) -> Iterable[object]:
+def _items(value: Any) -> Collection[object]:
     if not isinstance(value, list | tuple | set | frozenset):
         raise IKLError(f"Nodes and edges must come in lists, not as {str(value)[:60]!r}.")
     return value

@@ -13,7 +13,7 @@ from ikl.core.ensemble import Ensemble
 from ikl.core.errors import IKLError, UnscorableGraph
 from ikl.core.graph import ARROW, TAIL, Graph
 from ikl.io.graphs.dot import from_dot
-from ikl.io.graphs.draft import Draft, GraphSettings, from_graph, made_up
+from ikl.io.graphs.draft import Draft, GraphSettings, check_edges, from_graph, made_up
 from ikl.io.graphs.edges import add_edge, from_edges
 from ikl.io.graphs.markup import from_igraph, from_mapping
 from ikl.io.graphs.matrix import aligned, from_matrix, is_matrix
@@ -114,6 +114,7 @@ def _from_tool(obj: Any, options: GraphSettings) -> Draft | None:
 
 
 def _from_networkx(graph: Any, options: GraphSettings) -> Draft:
+    check_edges(graph.number_of_edges())
     draft = Draft(options, graph.graph.get("both_ways", "undirected"), nodes=dict.fromkeys(graph))
     draft.latent = [node for node in graph if node in getattr(graph, "latents", ())]  # pgmpy
     for a, b, data in graph.edges(data=True):
@@ -147,6 +148,7 @@ def _from_array(array: np.ndarray, options: GraphSettings) -> Draft:
 def _from_list(items: list[Any], options: GraphSettings) -> Draft:
     if len(items) == 2 and hasattr(items[0], "get_node_names"):  # causal-learn's FCI gives (graph, edges)
         return from_object(items[0], options)
+    check_edges(len(items))
     if items and all(isinstance(item, Mapping) for item in items):
         return from_mapping({"edges": items}, options)
     for item in items:

@@ -3,7 +3,7 @@
 import re
 
 from ikl.core.errors import IKLError
-from ikl.io.graphs.draft import Draft, GraphSettings
+from ikl.io.graphs.draft import Draft, GraphSettings, check_edges
 from ikl.io.graphs.words import edge_symbol
 from ikl.io.text import number
 
@@ -27,6 +27,7 @@ def from_model_string(text: str, options: GraphSettings) -> Draft:
         at = match.end()
     if rest := text[at:].strip().strip("\"'"):
         raise IKLError(f"The model string has {rest[:40]!r} where a node such as [A] or [C|A:B] should be.")
+    check_edges(sum(len(parents) for _, parents in families))
     draft = Draft(options, "cycle").declare(node for node, _ in families)
     if "" in draft.nodes:
         raise IKLError("The model string has a node without a name.")
@@ -46,6 +47,7 @@ def from_tetrad(text: str, options: GraphSettings) -> Draft:
     parts = re.split(r"(?im)^[ \t]*+Graph Edges:", body)
     if more or len(parts) != 2:
         raise IKLError("A Tetrad file must have one 'Graph Nodes:' line and then one 'Graph Edges:' line.")
+    check_edges(len(_SYMBOL.findall(parts[1])))
     separator = next((sign for sign in ";," if sign in parts[0]), r"\s")
     nodes = list(filter(None, map(str.strip, re.split(rf"[{separator}\n]", parts[0]))))
     # Tetrad puts a latent node in parentheses here, but not in the edges.

@@ -110,6 +110,35 @@ def test_a_list_past_the_limit_is_refused_before_it_is_parsed(monkeypatch, top):
         ikl.as_graph(text + "hub,last\n")
 
 
+@pytest.mark.parametrize(
+    ("whole", "node", "edge", "parser"),
+    [
+        ('digraph {{ /* -> */ "h" [label="->"]; {} }}', "", "h -> g{}; // --\n", "dot._Parser"),
+        (
+            'graph [ directed 1 node [ id -1 x "edge [" ] {} ]',
+            "node [ id {} ]",
+            "edge [ source -1 target {} ]",
+            "markup._linked",
+        ),
+        (
+            '<graphml><graph><!-- <edge /> --><node id="h"/>{}</graph></graphml>',
+            '<node id="{}"/>',
+            '<edge source="h" target="{}"/>',
+            "markup.parse_xml",
+        ),
+    ],
+)
+def test_slow_forms_past_the_limit_are_counted_and_not_parsed(monkeypatch, whole, node, edge, parser):
+    monkeypatch.setattr("ikl.io.graphs.draft.MAX_EDGES", 30)
+    at_limit, past = (
+        whole.format("".join(node.format(i) + edge.format(i) for i in range(n))) for n in (30, 31)
+    )
+    assert len(ikl.as_graph(at_limit).edges) == 30
+    monkeypatch.delattr(f"ikl.io.graphs.{parser}")
+    with pytest.raises(ikl.IKLError, match="more than 30 edges"):
+        ikl.as_graph(past)
+
+
 def test_the_bare_dag_of_pyagrum_keeps_its_names():
     assert ikl.as_graph(pytest.importorskip("pyagrum").fastBN("a->b->c").dag()) == CHAIN
 
