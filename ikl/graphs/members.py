@@ -1,7 +1,7 @@
 """The DAGs of a class with the least and the greatest loss, L(G) = Σ_i loss(i, parents of i in G)."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import NamedTuple
 
@@ -199,19 +199,33 @@ class _Local:
 
     def __init__(self, component: Component, rank: dict[int, float], loss: Callable[[Pick], float]) -> None:
         self.component, self.loss = component, loss
-        self._take(self._member(rank))
+        self._take(self._member(partial(self._preferred, rank)))
         self.seen = [(self._total(self.member), self.member)]
 
     def _take(self, member: Member) -> None:
         self.member, self.rank = member, {node: float(r) for r, node in enumerate(member)}
 
-    def _member(self, rank: dict[int, float]) -> Member:
-        member, todo, known = {}, [self.component.top], self.component.known
-        for placed, first in todo:
-            node = min((n for n in first if known[n] <= placed), key=rank.__getitem__)
-            member[node] = placed
-            todo += self.component.after((node, placed))
+    def _preferred(self, rank: dict[int, float], region: Region, but: int = -1) -> int:
+        """A region's most preferred first node other than `but`; or `but`, if there is no other."""
+        (placed, first), known = region, self.component.known
+        return min((n for n in first if known[n] <= placed and n != but), key=rank.__getitem__, default=but)
+
+    def _member(self, choose: Callable[[Region], int]) -> Member:
+        member, todo = {}, [self.component.top]
+        for region in todo:
+            member[node := choose(region)] = region[0]
+            todo += self.component.after((node, region[0]))
         return member
+
+    def _moved(self, node: int, places: list[float]) -> list[Member]:
+        """The member for each place of one node. They share most regions, where it has the same rival."""
+        rival, known = cache(partial(self._preferred, self.rank, but=node)), self.component.known[node]
+
+        def choose(place: float, region: Region) -> int:
+            other = rival(region)
+            return node if place < self.rank[other] and node in region[1] and known <= region[0] else other
+
+        return [self._member(partial(choose, place)) for place in places]
 
     def _total(self, member: Member) -> float:
         return sum(map(self.loss, member.items()))
@@ -225,7 +239,7 @@ class _Local:
                 places = [-1.0, *(self.rank[other] + 0.5 for other in sorted(near))]
                 if (steps := steps - len(places) * len(self.rank)) < 0:
                     return
-                tried = [self._member(self.rank | {node: place}) for place in places]
+                tried = self._moved(node, places)
                 if not evaluate((pick for member in tried for pick in member.items()), limit):
                     return
                 totals = list(map(self._total, tried))

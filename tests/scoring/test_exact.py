@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ikl
+from ikl.backends import registry
 from ikl.backends.gaussian import moments, propagation
 from ikl.backends.layout import Layout
 from tests import oracle
@@ -221,3 +222,13 @@ def test_variances_that_dwarf_the_noise_keep_their_digits():
     assert ikl.score(far, PAIR.graph).value == 0
     with pytest.raises(ikl.IKLError, match="rounding"):
         ikl.kl(chain(60), chain(60))
+
+
+def test_wide_families_lose_the_same_in_padded_batches():
+    rng = np.random.default_rng(5)
+    truth, envs = gaussian_world(rng, 30, 4)
+    graph = complete_dag(rng, truth.graph.nodes)
+    for backend in (registry.exact(envs), registry.estimator(envs.sample(200), "gaussian")):
+        families = backend.layout.families(graph)
+        alone = [backend.losses([family], "pooled")[0] for family in families]
+        assert backend.losses(families, "pooled") == close(alone)

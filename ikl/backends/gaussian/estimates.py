@@ -23,7 +23,7 @@ from ikl.backends.base import SampleBackend
 from ikl.backends.gaussian.design import DummyCoder, correlations, refuse_copies
 from ikl.backends.gaussian.model import GaussianModel
 from ikl.backends.gaussian.moments import FetchedMoments, WholeMoments, measure
-from ikl.backends.gaussian.regression import Regression, batches, inverse, padded, regress
+from ikl.backends.gaussian.regression import Regression, batches, inverse, regress
 from ikl.backends.gaussian.statistics import Fitted, GaussianStatistics, cross_entropy, entropy
 from ikl.backends.layout import Family, Fit
 from ikl.backends.rows import SUBSAMPLE, Rows
@@ -88,9 +88,6 @@ class GaussianEstimates(GaussianStatistics, SampleBackend):
         thin = np.flatnonzero((fit.variance == 0) | (rows < fit.rank + SPARE))
         fit.variance[thin], fit.rank[thin], fit.coefficients[thin, :-1] = blocks[thin, -1, -1], 0, 0
         return fit
-
-    def losses(self, families: Sequence[Family], fit: Fit) -> np.ndarray:
-        return super().losses(padded(families) if fit == "pooled" else families, fit)
 
     def point_masses(self) -> np.ndarray:
         return self.constant() & self.layout.targets

@@ -79,13 +79,15 @@ class ExactGaussian(GaussianStatistics):
     ) -> None:
         """Refit the shaky regressions of a batch by least squares on the square roots."""
         spreads = np.sqrt(np.einsum("bii->bi", blocks))
+        repeats = np.c_[np.zeros(len(columns), bool), columns[:, 1:] == columns[:, :1]]  # from `padded`
+        spreads[repeats] = 0
         terms = (np.abs(fit.coefficients) * spreads).sum(1) ** 2
         dropped = fit.rank < (spreads[:, :-1] > 0).sum(1)
         for b in np.flatnonzero((spreads[:, -1] > 0) & (dropped | (terms > SHAKY * fit.variance))).tolist():
             envs, free = np.flatnonzero(weights(b)), spreads[b] > 0
             shares, chosen = weights(b)[envs], columns[b, free]
-            if free.all() and (known := self._common_mechanism(chosen, envs.tolist())):
-                fit.coefficients[b], fit.variance[b] = known
+            if (free | repeats[b]).all() and (known := self._common_mechanism(chosen, envs.tolist())):
+                fit.coefficients[b, free], fit.variance[b] = known
                 continue
             means = self.moments.means[np.ix_(envs, chosen)]
             roots = (self._roots(env, chosen) for env in envs.tolist())

@@ -32,11 +32,15 @@ def batches(
 
 
 def padded(families: Sequence[Family]) -> Sequence[Family]:
-    """A search's few small families as one batch. A repeated parent gets no slope, so their losses stay."""
+    """A search's few families in few batches. A repeated parent gets no slope, so their losses stay."""
     if len(families) > FEW:
         return families
-    size = max((len(parents) for _, parents in families if len(parents) <= PADDED), default=0)
-    return [(node, parents + parents[:1] * (size - len(parents))) for node, parents in families]
+    bands = [(len(parents) - 1) // PADDED for _, parents in families]
+    sizes = dict(sorted(zip(bands, (len(parents) for _, parents in families))))  # the largest in each band
+    return [
+        (i, parents + parents[:1] * (sizes[band] - len(parents)))
+        for (i, parents), band in zip(families, bands)
+    ]
 
 
 @dataclass
@@ -76,8 +80,13 @@ def _eliminate(blocks: np.ndarray) -> Regression:
 
 
 def _factor(blocks: np.ndarray) -> Regression:
-    """The same by Cholesky factors, for blocks with no redundant column."""
+    """The same by Cholesky factors, for blocks with no redundant column but `padded`'s."""
     variances = np.einsum("bii->bi", blocks)
+    repeats = (variances == variances[:, :1]) & (variances == blocks[:, 0])  # of the first parent
+    repeats[:, [0, -1]] = False
+    if repeats.any():
+        blocks = blocks * ~(repeats[:, :, None] | repeats[:, None])
+        variances = np.einsum("bii->bi", blocks)
     lower = np.linalg.cholesky(blocks + (variances == 0)[:, None] * np.eye(blocks.shape[1]))
     pivots = np.einsum("bii->bi", lower)
     if (pivots**2 <= COLLINEAR * variances).any():

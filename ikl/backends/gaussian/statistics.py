@@ -9,7 +9,7 @@ import numpy as np
 from ikl.backends.base import Backend
 from ikl.backends.gaussian.model import LOG_2PI, GaussianModel, Linear
 from ikl.backends.gaussian.moments import Mixture, Moments
-from ikl.backends.gaussian.regression import Regression, batches, regress
+from ikl.backends.gaussian.regression import Regression, batches, padded, regress
 from ikl.backends.layout import Family, Fit, Pool
 from ikl.core.model import Model
 
@@ -149,7 +149,7 @@ class GaussianStatistics(Backend):
         if fit != "pooled":
             return super().losses(families, fit)
         # A pooled mechanism's mean cross-entropy is the mixture's entropy: one regression, not one per cell.
-        targeted = self.layout.targeted(families)
+        families, targeted = padded(families), self.layout.targeted(families)
         losses = (self.entropies(families, targeted) * targeted).mean(1)
         shares = 1 - self.layout.targets.mean(1)
         for batch in self.fitted(families, fit):
