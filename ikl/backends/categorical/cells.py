@@ -163,7 +163,7 @@ class OccupiedCells:
         return _guided(above - below, n, around, coarser).value
 
     def own(
-        self, where: np.ndarray, inflation: np.ndarray, by_row: bool = False, paired: float = PAIRED
+        self, where: np.ndarray, inflation: np.ndarray, by_row: bool = False
     ) -> tuple[np.ndarray, np.ndarray, Scores]:
         """Each environment's own conditional, where asked: the cells, their environments and their scores."""
         family, env = np.nonzero(where)
@@ -174,7 +174,7 @@ class OccupiedCells:
         cell, table, count, env = cell[held], table[held], count[held], env[table[held]]
         config = np.cumsum((np.diff(self.config[cell], prepend=0) | np.diff(table, prepend=0)) != 0)
         mass = Mass(count, count * inflation[env])
-        return cell, env, self._wary(mass, count / inflation[env], cell, config, table, by_row, paired)
+        return cell, env, self._wary(mass, count / inflation[env], cell, config, table, by_row)
 
     def own_guided(self, inflation: np.ndarray, coarser: np.ndarray) -> np.ndarray:
         """Cell by environment, the score under each one's own conditional. Lone rows go by `coarser` scores."""
@@ -197,7 +197,6 @@ class OccupiedCells:
         config: np.ndarray,
         table: np.ndarray,
         by_row: bool,
-        paired: float = PAIRED,
     ) -> Scores:
         """The scores of the cells `at`, where only their own `table` can say how rare a lone row is.
 
@@ -207,7 +206,7 @@ class OccupiedCells:
         value, n, around = _filled(mass, config)
         count, lone, ample = np.rint(count), np.flatnonzero(n < 2), around > AMPLE
         pair = np.rint(n) == 2
-        value += paired * ((count == 2) & (around > SEVERAL))
+        value += PAIRED * ((count == 2) & (around > SEVERAL))
         penalty, rows, share = np.zeros(len(n)), around[lone], 2 - n[lone]
         if not len(lone):
             return Scores(value, penalty)
@@ -221,7 +220,7 @@ class OccupiedCells:
         # Good-Turing: the ratio of lone rows to pairs shows states far rarer than their margins say.
         ones, twos = np.bincount(table, ample & (n < 1.5)), np.bincount(table, ample & pair)
         turing = ample[lone] * np.log1p(0.3 * ones / (twos + 0.25))[table[lone]]
-        floor = 1 - paired * ((count[lone] < 2) & (rows > SEVERAL))
+        floor = 1 - PAIRED * ((count[lone] < 2) & (rows > SEVERAL))
         least = np.maximum(np.maximum(margin.penalty[state[lone]], turing), floor)
         least, guess = least * np.minimum(rows - 1, 1), (margin.value - margin.penalty)[state[lone]]
         penalty[lone] = share * np.maximum(_tail(guess, rows), least)

@@ -12,6 +12,9 @@ from ikl.backends.rows import Rows
 from ikl.core.model import Model
 
 CELLS = 1 << 14  # the largest joint table that is tried
+# The variance of a table's summed scores beyond its χ², per lone row. For Poisson counts with means from 1/4
+# to 3, the exact figure lies between 3.0 and 5.2.
+LONE_NOISE = 4
 LONE_SHARE = 0.05  # the share of an environment's rows that may be alone in their cells
 
 
@@ -24,8 +27,7 @@ class JointTable:
         self._columns = (*estimates.covariates, *variables)
         (table,) = counts.tables([self._columns])
         cells = OccupiedCells([table.reshape(-1, counts.cells(variables), len(sizes))])
-        # Joint probabilities are products, and so spread evenly in their logs: pairs need no refund.
-        cell, env, scores = cells.own(np.ones((1, len(sizes)), bool), estimates.inflation, paired=0)
+        cell, env, scores = cells.own(np.ones((1, len(sizes)), bool), estimates.inflation)
         self._densities = np.zeros((len(sizes), cells.lengths[0]))
         self._densities[env, cells.slot[cell]] = -scores.value
         self.entropies = np.bincount(env, cells.counts[cell, env] * scores.value) / sizes
@@ -53,7 +55,11 @@ class JointTable:
         layout = estimates.layout
         unit = estimates.inflation / estimates.sizes / (2 * len(estimates.sizes))
         # Lone rows leave a bias of unknown sign that adds up over environments.
-        constant = _cumulants(unit) @ self._free + [0, (self._lone @ unit / 2) ** 2, 0]
+        constant = _cumulants(unit) @ self._free + [
+            0,
+            (self._lone @ unit / 2) ** 2 + LONE_NOISE * self._lone @ (2 * unit) ** 2,
+            0,
+        ]
         parts = np.zeros((len(families), 3))
         for run, nodes, cells in estimates.batches(estimates.supported(families)):
             parts[run] = -(_free(cells) * layout.targets[nodes]) @ _cumulants(unit).T
