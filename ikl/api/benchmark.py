@@ -8,6 +8,7 @@ import pandas as pd
 
 from ikl.api.inputs import named_candidates
 from ikl.core.errors import IKLError
+from ikl.core.progress import working
 from ikl.io.files import FilePath, reading, suffix
 from ikl.io.text import parse_json, read_text
 from ikl.scoring import benchmark
@@ -16,6 +17,7 @@ from ikl.scoring.results.leaderboard import Leaderboard
 from ikl.scoring.results.summary import Summary
 
 
+@working("Summarising")
 def summarize(
     boards: Mapping[Any, Any] | Iterable[Any],
     metric: str | None = None,

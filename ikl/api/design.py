@@ -15,6 +15,7 @@ from ikl.core.errors import IKLError, check_count
 from ikl.core.graph import Graph
 from ikl.core.held_out import joined
 from ikl.core.names import Name
+from ikl.core.progress import working
 from ikl.graphs import classes, design, paths, verification
 from ikl.io.files import FilePath
 from ikl.io.graphs import as_graph
@@ -24,6 +25,7 @@ from ikl.scoring.results.leaderboard import Leaderboard
 from ikl.scoring.settings import Settings
 
 
+@working("Orienting")
 def orient(
     envs: core.Environments,
     graph: Any,
@@ -82,6 +84,7 @@ def unblocked_path(
     return paths.unblocked_path(as_graph(graph), targets, node, given)
 
 
+@working("Comparing")
 def flipped_terms(truth: Any, candidate: Any, targets: Any) -> list[tuple[Name, Name]]:
     """Lemma 18: the (environment, node) terms that the candidate's flipped edges are sure to make positive.
 
@@ -92,6 +95,7 @@ def flipped_terms(truth: Any, candidate: Any, targets: Any) -> list[tuple[Name, 
     return paths.flipped_terms(graph_and_targets(truth, targets)[0], *graph_and_targets(candidate, targets))
 
 
+@working("Verifying")
 def verify(
     graph: Any,
     targets: Any,
@@ -120,6 +124,7 @@ def verify(
     return verification.verify(graph, targets, known)
 
 
+@working("Planning")
 def suggest(
     graph: Any,
     targets: Any = ((),),
@@ -169,6 +174,7 @@ def suggest(
     return separation.separate(contenders.in_ensemble(rivals, envs, settings), budget, exclude)
 
 
+@working("Directing edges")
 def cpdag(graph: Any, targets: Any = ()) -> Graph:
     """The graph's equivalence class as a partly directed graph; with `targets`, its interventional one.
 
@@ -192,6 +198,7 @@ def members(graph: Any, targets: Any = ()) -> Iterator[Graph]:
     return classes.members(*graph_and_targets(graph, targets))
 
 
+@working("Counting")
 def count_members(graph: Any, targets: Any = ()) -> int:
     """How many DAGs `members` gives, without listing them.
 

@@ -6,12 +6,14 @@ from typing import Any
 from ikl.api.inputs import as_environments
 from ikl.core.environments import Environments
 from ikl.core.names import Name
+from ikl.core.progress import working
 from ikl.io.files import FilePath
 from ikl.io.graphs import as_graph
 from ikl.scoring import total_effects
 from ikl.scoring.results.effects import Effects
 
 
+@working("Testing effects")
 def effects(
     envs: Environments,
     graph: Any,

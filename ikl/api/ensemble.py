@@ -15,6 +15,7 @@ from ikl.core.environments import generator
 from ikl.core.errors import IKLError, check_count
 from ikl.core.graph import Graph
 from ikl.core.names import Name
+from ikl.core.progress import working
 from ikl.graphs.classes import count_members, cpdag, members
 from ikl.graphs.directing import directed_part, extensible
 from ikl.graphs.uniform import random_members
@@ -39,6 +40,7 @@ class Ensemble(core.Ensemble):
     ([(('a', 'b'),), (('b', 'a'),)], [0.75, 0.25])
     """
 
+    @working("Reading graphs")
     def __init__(
         self,
         graphs: Any,

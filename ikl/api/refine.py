@@ -10,6 +10,7 @@ from ikl.core import environments as core
 from ikl.core.errors import IKLError, UnscorableGraph, check_count
 from ikl.core.graph import Edge, Graph
 from ikl.core.names import Name, listing
+from ikl.core.progress import working
 from ikl.io.files import FilePath
 from ikl.io.graphs import as_graph
 from ikl.scoring import refinement
@@ -18,6 +19,7 @@ from ikl.scoring.results.refinement import Refinement
 from ikl.scoring.settings import Settings
 
 
+@working("Refining")
 def refine(
     envs: core.Environments,
     graph: Any = None,

@@ -20,6 +20,7 @@ from ikl.core import environments as core
 from ikl.core.errors import IKLError
 from ikl.core.model import Model
 from ikl.core.names import Name
+from ikl.core.progress import working
 from ikl.io.files import FilePath
 from ikl.io.graphs import as_graph
 from ikl.scoring import evaluate, projection, restricted
@@ -66,6 +67,7 @@ def score(
     return compare(candidates={"candidate": candidate}, **same).first
 
 
+@working("Scoring")
 def compare(
     envs: core.Environments,
     candidates: Mapping[Any, Any] | Iterable[Any],
@@ -130,6 +132,7 @@ def compare(
     )
 
 
+@working("Scoring")
 def kl(p: Any, q: Any, estimator: str = "auto", seed: int = 0) -> Score:
     """KL(p ‖ q) in nats, where `p` is a model or a table and `q` is a model. `float()` gives the value.
 
@@ -143,6 +146,7 @@ def kl(p: Any, q: Any, estimator: str = "auto", seed: int = 0) -> Score:
     return projection.kl(envs, model, Settings("pooled", estimator, seed))
 
 
+@working("Fitting")
 def markov_projection(
     p: Any, graph: Any, fit: Fit = "pooled", estimator: str = "auto", seed: int = 0
 ) -> Model:
@@ -161,6 +165,7 @@ def markov_projection(
     return projection.markov_projection(envs, as_graph(graph), Settings(fit, estimator, seed))
 
 
+@working("Scoring")
 def decompose(
     envs: core.Environments, candidate: Any, fit: Fit = "pooled", estimator: str = "auto", seed: int = 0
 ) -> projection.Decomposition:
@@ -177,6 +182,7 @@ def decompose(
     )
 
 
+@working("Fitting")
 def intervened_model(
     envs: core.Environments,
     candidate: Any,
@@ -200,6 +206,7 @@ def intervened_model(
     )
 
 
+@working("Scoring")
 def restricted_ikl(
     envs: core.Environments,
     candidate: Any,
@@ -220,6 +227,7 @@ def restricted_ikl(
     )
 
 
+@working("Summing out")
 def marginal(model: Any, nodes: Iterable[Name]) -> Model:
     """A model's distribution on some of its variables, such as an environment that observes only those.
 

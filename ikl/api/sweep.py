@@ -16,6 +16,7 @@ from ikl.core.environments import Environments
 from ikl.core.errors import IKLError, check_count
 from ikl.core.graph import ARROW
 from ikl.core.names import Name
+from ikl.core.progress import working
 from ikl.core.text import count
 from ikl.graphs.ranked import RankedEdges
 from ikl.io.files import FilePath
@@ -27,6 +28,7 @@ from ikl.scoring.results.sweep import Sweep
 from ikl.scoring.settings import Settings
 
 
+@working("Sweeping")
 def sweep(
     envs: Environments,
     ranked_edges: Any,

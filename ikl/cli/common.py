@@ -13,6 +13,7 @@ import typer
 
 import ikl
 from ikl.core.errors import IKLError
+from ikl.core.progress import show_progress, working
 
 
 def option(panel: str | None, text: str, metavar: str | None = None, *flags: str) -> object:
@@ -148,6 +149,7 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     groups = {name: p.annotation for name, p in own.items() if hasattr(p.annotation, "__dataclass_fields__")}
 
     @wraps(command)
+    @working("Working")
     def run(**given: Any) -> None:
         made = {
             name: group(**{f.name: given[f.name] for f in fields(group)}) for name, group in groups.items()
@@ -181,4 +183,5 @@ def show(shown: str | dict[str, Any]) -> None:
     """Print text, or a record as JSON. Plain text, so that names are never taken for markup."""
     text = shown if isinstance(shown, str) else json.dumps(shown, indent=2)
     encoding = sys.stdout.encoding or "utf-8"
+    show_progress(False)
     print(text.encode(encoding, "backslashreplace").decode(encoding))

@@ -16,6 +16,7 @@ from ikl.core.duplicates import originals
 from ikl.core.errors import IKLError, check_count
 from ikl.core.model import Model
 from ikl.core.names import Name, Names, as_names, canonical, key, listing, unless_distinct
+from ikl.core.progress import progress, working
 from ikl.core.result import Result, Section, jsonable
 from ikl.core.stack import Stack
 from ikl.core.streams import Streamed
@@ -259,12 +260,13 @@ class Environments(Result):
         Environments.__init__(new, **settings)
         return new
 
+    @working("Sampling")
     def sample(self, n: int | Mapping[Name, int], seed: int = 0) -> Self:
         """`n` rows per environment, drawn from a model or, without replacement, from a table."""
         drawn: dict[Name, pd.DataFrame] = {}
         tables: dict[Name, streams.Table] = {}
         positions: list[np.ndarray] = []
-        for name, source in self._sources.items():
+        for name, source in progress(self._sources.items(), "Sampling"):
             size = n.get(name) if isinstance(n, Mapping) else n
             if not isinstance(size, Integral) or size < 2:
                 raise IKLError(
@@ -308,12 +310,14 @@ class Environments(Result):
         note = f"Left out {count(lost, 'row')} of {listing(kept, 4)} for being copies of other rows."
         return self.derived({**self._sources, **kept}, notes=(*self.notes, note)) if kept else self
 
+    @working("Selecting")
     def select(self, names: Iterable[Name]) -> Self:
         """The environments with these names."""
         known = Names(self._sources, "the environments")
         chosen = (known.find(name, "Environment") for name in as_names(names))
         return self.derived({name: self._sources[name] for name in chosen})
 
+    @working("Splitting")
     def split(
         self, fraction: float = 0.5, seed: int = 0, *, hold_out: Iterable[Name] | None = None
     ) -> tuple[Self, Self]:
@@ -357,6 +361,7 @@ class Environments(Result):
             first[name], second[name] = table[chosen], table[~chosen]
         return self.derived(first), self.derived(second)
 
+    @working("Joining tables")
     def to_frame(self, env: Name = "environment") -> pd.DataFrame:
         """All rows in one table, with the environment's name in the column `env`."""
         tables = self._tables("list")

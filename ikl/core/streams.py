@@ -15,6 +15,7 @@ import pandas as pd
 from ikl.core import columns
 from ikl.core.errors import IKLError
 from ikl.core.names import Name
+from ikl.core.progress import progress
 from ikl.core.stack import Stack
 
 CHUNK_ROWS = 1 << 14
@@ -85,7 +86,7 @@ def _part(
 ) -> dict[Any, Any]:
     total: dict[Any, Any] = {}
     before = Counter(starts[number] if starts else ())
-    for stack in map(prepare, chunks):
+    for stack in map(prepare, progress(chunks, "Reading chunks")):
         _gathered(total, visit(stack, before), merge)
         before.update(stack.sizes)
         del stack  # or it would stay in memory beside the next one

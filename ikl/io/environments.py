@@ -12,6 +12,7 @@ from ikl.core import environments
 from ikl.core.errors import IKLError
 from ikl.core.model import Model
 from ikl.core.names import Name
+from ikl.core.progress import working
 from ikl.core.streams import Streamed
 from ikl.io.files import FilePath, suffix
 from ikl.io.interventions import read_interventions
@@ -41,6 +42,7 @@ class Environments(environments.Environments):
     ('X',)
     """
 
+    @working("Reading data")
     def __init__(
         self,
         sources: Mapping[Name, Any],
@@ -74,6 +76,7 @@ class Environments(environments.Environments):
         super().__init__(**ready)
 
     @classmethod
+    @working("Reading data")
     def from_frame(
         cls,
         frame: Any,
@@ -119,6 +122,7 @@ class Environments(environments.Environments):
         return new
 
     @classmethod
+    @working("Intervening")
     def from_model(cls, truth: Any, interventions: Mapping[Name, Any]) -> Self:
         """Exact environments: a model under each list of interventions.
 

@@ -4,6 +4,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, TypeVar
 
 from ikl.core.errors import IKLError
+from ikl.core.progress import working
 
 if TYPE_CHECKING:
     from ikl.latent.vae.model import DiscrepancyVAE
@@ -16,6 +17,7 @@ class MissingExtra(IKLError, ImportError):
     """The VAE was asked for, and its libraries are not installed."""
 
 
+@working("Loading torch")
 def vae_class() -> "type[DiscrepancyVAE]":
     """`DiscrepancyVAE`, or an error that says how to install what it needs."""
     try:

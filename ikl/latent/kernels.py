@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ikl.core.errors import IKLError
+from ikl.core.progress import working
 
 MAX_ROWS = 8192
 
@@ -23,6 +24,7 @@ def block_weights(n: int, m: int, unbiased: bool) -> np.ndarray:
     return weights
 
 
+@working("Comparing cells")
 def mmd(
     x: ArrayLike, y: ArrayLike, width: float = 1000.0, kernels: int = 10, unbiased: bool = False
 ) -> float:

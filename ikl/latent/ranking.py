@@ -12,6 +12,7 @@ import pandas as pd
 from ikl.api.inputs import named_candidates
 from ikl.core.errors import IKLError
 from ikl.core.names import Name, Names, key, listing
+from ikl.core.progress import working
 from ikl.core.result import Result, Section, jsonable, report_part
 from ikl.core.text import count, rounded, with_error
 from ikl.io.targets import read_targets
@@ -81,6 +82,7 @@ class Ranking(Result):
         return report_part("plots.cells").plot_ranking(self.table, REACH, self.ceiling, ax=ax)
 
 
+@working("Ranking")
 def rank(
     models: Mapping[Name, Any] | Iterable[Any],
     held_out: Any,

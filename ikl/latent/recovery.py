@@ -9,6 +9,7 @@ import pandas as pd
 
 from ikl.core.errors import IKLError
 from ikl.core.names import Name, Names, as_names, canonical
+from ikl.core.progress import working
 from ikl.core.result import Result, Section, jsonable
 from ikl.core.text import count
 from ikl.scoring.distances import shd
@@ -40,6 +41,7 @@ class Recovery(Result):
         return jsonable(vars(self))
 
 
+@working("Matching latents")
 def measure_recovery(model: Any, truth: Any, cells: Any, latents: pd.DataFrame) -> Recovery:
     """Judge a model with `graph`, `targets` and `encode` against a truth with `graph` and `targets`.
 

@@ -14,6 +14,7 @@ from ikl.backends.layout import Fit
 from ikl.core.environments import generator
 from ikl.core.graph import Graph
 from ikl.core.names import Name
+from ikl.core.progress import working
 from ikl.graphs.directing import has_extension
 from ikl.io.files import FilePath
 from ikl.io.graphs import as_graph
@@ -68,6 +69,7 @@ def score(
     return compare(graphs={} if graph is None else {"graph": graph}, **same)
 
 
+@working("Scoring")
 def compare(
     model: Any,
     held_out: Any,
@@ -153,6 +155,7 @@ def compare(
     )
 
 
+@working("Predicting")
 def evaluate(
     model: Any,
     held_out: Any,

@@ -11,6 +11,7 @@ import pandas as pd
 from ikl.core.errors import IKLError
 from ikl.core.graph import Graph
 from ikl.core.names import Name, Names, as_names, listing
+from ikl.core.progress import working
 from ikl.core.result import Result, Section, jsonable
 from ikl.core.text import count
 
@@ -65,11 +66,13 @@ class World(Result):
         """The latent that each label acts on."""
         return {label: [effect.latent] if effect else [] for label, effect in self.effects.items()}
 
+    @working("Sampling")
     def sample(self, labels: Any = (), n: int = 1024, seed: int = 0) -> pd.DataFrame:
         """Cells under one label, a combination of labels or, by default, none."""
         rng = np.random.default_rng(seed)
         return self._observe(self._latents(labels, n, rng), rng)
 
+    @working("Sampling")
     def data(
         self, n: int = 1024, seed: int = 0, combinations: Iterable[Sequence[Name]] = ()
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -139,6 +142,7 @@ def paper_chain(mixing: str = "padded", *, shuffle: bool = False, seed: int = 0)
     )
 
 
+@working("Making a world")
 def random_world(
     latents: int = 8,
     features: int = 100,

@@ -12,6 +12,7 @@ import pandas as pd
 from ikl.core import __version__
 from ikl.core.errors import IKLError
 from ikl.core.files import replacing
+from ikl.core.progress import working
 from ikl.core.result import jsonable, shown
 from ikl.core.text import plain, rounded
 from ikl.scoring.results.columns import LEGEND
@@ -148,6 +149,7 @@ def check_destination(path: Path, endings: tuple[str, ...] = tuple(_WRITERS)) ->
         raise IKLError(f"Cannot write {str(path)!r}: the folder {str(path.parent)!r} does not exist.")
 
 
+@working("Writing")
 def save(result: Exported, path: str | PathLike[str]) -> None:
     """Write a result in the format of the path's ending, whole or not at all."""
     check_destination(path := Path(path).expanduser())

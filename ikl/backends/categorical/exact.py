@@ -20,6 +20,7 @@ from ikl.backends.layout import Family, Fit, Layout, Pool
 from ikl.core.environments import Environments
 from ikl.core.errors import IKLError
 from ikl.core.model import Model
+from ikl.core.progress import progress
 from ikl.graphs.masks import as_mask
 
 CACHE = 1 << 25  # cells of remembered marginals: 256 MB
@@ -126,7 +127,7 @@ class ExactCategorical(Backend):
             else:
                 afford(math.prod(self._shape(family)))
                 general.append(family)
-        for batch in _batches((family, self._joint(family)) for family in general):
+        for batch in _batches((family, self._joint(family)) for family in progress(general, "Summing out")):
             self._summarise(dict(batch), fit, weights)
 
     def _summarise(self, joints: dict[Family, np.ndarray], fit: Fit, weights: np.ndarray) -> None:

@@ -14,6 +14,7 @@ from ikl.core.environments import generator
 from ikl.core.errors import IKLError
 from ikl.core.model import Intervention, ParametricModel, check_size, node_frame
 from ikl.core.names import Name, Names, canonical, listing
+from ikl.core.progress import working
 
 if TYPE_CHECKING:
     from pgmpy.models import DiscreteBayesianNetwork
@@ -170,6 +171,7 @@ class CategoricalModel(ParametricModel[Table]):
     def _dtypes(self) -> dict[States, pd.CategoricalDtype]:
         return {s: pd.CategoricalDtype(pd.Index(s, tupleize_cols=False)) for s in set(self._states.values())}
 
+    @working("Sampling")
     def sample(self, n: int = 1000, seed: int = 0) -> pd.DataFrame:
         check_size(n)
         stream = {node: i for i, node in enumerate(canonical(self.graph.nodes))}
@@ -185,6 +187,7 @@ class CategoricalModel(ParametricModel[Table]):
         }
         return node_frame(columns, copy=False)
 
+    @working("Computing densities")
     def log_density(self, rows: pd.DataFrame) -> pd.DataFrame:
         """log q(x_i | parents) for each row and node: -inf where either has a state that the model lacks."""
         columns, codes = Names(rows.columns), {}
@@ -211,6 +214,7 @@ class CategoricalModel(ParametricModel[Table]):
             return Table(old.states, [s == state for s in old.states])
         return self._checked(node, change.value).aligned(node, self._states)
 
+    @working("Converting")
     def to_pgmpy(self) -> "DiscreteBayesianNetwork":
         from pgmpy.factors.discrete import TabularCPD
         from pgmpy.models import DiscreteBayesianNetwork

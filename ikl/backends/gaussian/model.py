@@ -13,6 +13,7 @@ from ikl.core.environments import generator
 from ikl.core.errors import IKLError
 from ikl.core.model import Intervention, ParametricModel, check_size, node_frame
 from ikl.core.names import Name, Names, canonical
+from ikl.core.progress import working
 from ikl.core.result import Section
 
 if TYPE_CHECKING:
@@ -91,6 +92,7 @@ class GaussianModel(ParametricModel[Linear]):
             np.array([m.variance for m in mechanisms]),
         )
 
+    @working("Sampling")
     def sample(self, n: int = 1000, seed: int = 0) -> pd.DataFrame:
         check_size(n)
         nodes = canonical(self.graph.nodes)
@@ -102,6 +104,7 @@ class GaussianModel(ParametricModel[Linear]):
             values[node] += mechanism.mean(values)
         return pd.DataFrame(table.T, columns=pd.Index(nodes, tupleize_cols=False))[list(self.graph.nodes)]
 
+    @working("Computing densities")
     def log_density(self, rows: pd.DataFrame) -> pd.DataFrame:
         columns = Names(rows.columns)
         values = {node: rows[columns.find(node)].to_numpy(float) for node in self.graph.nodes}
@@ -122,6 +125,7 @@ class GaussianModel(ParametricModel[Linear]):
         new = self._checked(node, change.value)
         return new.renamed(nodes.match(new.parents, "Parent"))
 
+    @working("Converting")
     def to_pgmpy(self) -> "LinearGaussianBayesianNetwork":
         from pgmpy.factors.continuous import LinearGaussianCPD
         from pgmpy.models import LinearGaussianBayesianNetwork

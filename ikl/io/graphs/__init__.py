@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from ikl.core.errors import IKLError
 from ikl.core.graph import Graph
 from ikl.core.names import Name
+from ikl.core.progress import working
 from ikl.io.files import FilePath, reading
 from ikl.io.graphs.draft import Draft, GraphSettings, named
 from ikl.io.graphs.formats import GraphSource, is_graph_text
@@ -76,6 +77,7 @@ def weighted_edges(
     return _read(obj, locals() | {"threshold": 0}, lambda draft: draft)
 
 
+@working("Reading a graph")
 def _read(obj: Any, arguments: Mapping[str, Any], finish: Callable[[Draft], Read]) -> Read:
     given = {name: arguments[name] for name in GraphSettings.__dataclass_fields__ if name in arguments}
     given["names"] = None if given["names"] is None else node_names(given["names"], given["encoding"])

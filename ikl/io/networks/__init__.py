@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ikl.core.errors import IKLError
 from ikl.core.model import Model
+from ikl.core.progress import working
 from ikl.io.files import FilePath, reading, suffix
 from ikl.io.networks.bif_net import from_bif, from_net
 from ikl.io.networks.builder import NetworkBuilder
@@ -31,6 +32,7 @@ def is_model_file(path: FilePath, encoding: str | None = None) -> bool:
     return suffix(path) in MODEL_FILES
 
 
+@working("Reading a model")
 def read_model(path: FilePath, *, encoding: str | None = None) -> Model:
     """Read a Bayesian network from BIF, XMLBIF, NET or XDSL, or a linear-Gaussian one from pgmpy's JSON.
 

@@ -15,6 +15,7 @@ from ikl.core.environments import generator
 from ikl.core.errors import IKLError, check_count
 from ikl.core.graph import Graph
 from ikl.core.names import Name, Names, as_names, listing
+from ikl.core.progress import show_progress, working
 from ikl.core.result import Result, Section, jsonable, report_part
 from ikl.core.text import count
 from ikl.io.tables.labels import CONTROLS, label_targets
@@ -98,6 +99,7 @@ class DiscrepancyVAE(Result):
         self._fitted: FittedVAE | None = None
 
     @standard_defaults()
+    @working("Training")
     def fit(
         self,
         cells: Any,
@@ -122,6 +124,7 @@ class DiscrepancyVAE(Result):
         numbers from 0 up are normalised as raw counts unless `counts` says otherwise. A `validation` share
         of each condition picks the epoch. With a `checkpoint` folder, the same call resumes an interrupted run.
         """
+        show_progress(progress)
         asked = tuple(dict.fromkeys([*as_names(batch), *as_names(covariates)]))
         if asked and self.recipe == "paper":
             raise IKLError("The paper's recipe has no batch or covariates. They need recipe='identify'.")
@@ -145,7 +148,7 @@ class DiscrepancyVAE(Result):
         train, held = data.split(validation, self.seed)
         folder = None if checkpoint is None else Path(checkpoint).expanduser()
         identity = [sorted(given.items()), data.genes, data.conditions, validation]
-        run = self._run(train, identity, folder, progress)
+        run = self._run(train, identity, folder)
         shape = len(data.genes), len(data.labels)
         recipe = build_recipe(self._settings(latents), *shape, version1.STAGE in run.cached).to(self.device)
         recipe.chooses_latents = self.latents is None
@@ -165,11 +168,11 @@ class DiscrepancyVAE(Result):
         )
         return self
 
-    def _run(self, train: Screen, identity: list[Any], folder: Path | None, progress: bool | None) -> Run:
+    def _run(self, train: Screen, identity: list[Any], folder: Path | None) -> Run:
         """A new run, or the one in the folder. One that an earlier release began keeps that release's defaults."""
         settings = self._settings(self.latents)
         own = fingerprint([settings, *identity], train) if folder else ""
-        run = Run(self.seed, self.device, progress, folder, own)
+        run = Run(self.seed, self.device, folder, own)
         if run.fingerprint != own:
             earlier = version1.OPTIONS[self.recipe] | self._given
             if run.fingerprint != fingerprint([settings | {"options": earlier}, *identity], train):
@@ -270,6 +273,7 @@ class DiscrepancyVAE(Result):
         """The row of `history` that was chosen."""
         return self.fitted.best_epoch
 
+    @working("Encoding")
     def encode(
         self,
         cells: Any,
@@ -288,6 +292,7 @@ class DiscrepancyVAE(Result):
         found, labels = self.fitted.structure.escapes, list(self.fitted.labels)
         return pd.Series(np.zeros(len(labels)) if found is None else found.copy(), labels, name="escape rate")
 
+    @working("Encoding")
     def escaped(
         self,
         cells: Any,
@@ -313,6 +318,7 @@ class DiscrepancyVAE(Result):
         judged = np.array([known.issuperset(condition) for condition in screen.conditions])[screen.codes]
         return pd.Series(found, table.index, name="escaped").where(judged)
 
+    @working("Sampling")
     def sample(self, labels: Any = (), n: int = 500, seed: int = 0, controls: Any = None) -> pd.DataFrame:
         """`n` cells under any combination of labels, seen or not. They are on the normalised scale.
 
@@ -327,12 +333,14 @@ class DiscrepancyVAE(Result):
         )
         return pd.DataFrame(made, columns=self._genes)[self.genes]
 
+    @working("Encoding")
     def annotate(
         self, data: "AnnData", key: str = "ikl", *, layer: str | None = None, gene_names: Name | None = None
     ) -> None:
         """Add the latents as `obsm["X_ikl"]`, the loadings as `varm["ikl_loadings"]` and the graph to `uns["ikl"]`."""
         scverse.annotate(self, data, key, layer, gene_names)
 
+    @working("Predicting")
     def predict(
         self,
         conditions: Any = None,
@@ -351,6 +359,7 @@ class DiscrepancyVAE(Result):
         parts = [part for label in as_names(labels) for part in label_targets(label, known, controls)]
         return [known.find(part, "Label") for part in parts]
 
+    @working("Predicting")
     def evaluate(
         self,
         held_out: Any,
@@ -390,6 +399,7 @@ class DiscrepancyVAE(Result):
         table = fitted.table(data, fitted.env if env is None else env, labelled=True, reading=reading)
         return table, table.cells(fitted.controls or None if control is None else control, fitted.labels)
 
+    @working("Writing")
     def save(self, path: str | PathLike[str], controls: Any = None) -> None:
         """Write a folder with model.json and the tensors as safetensors. An older model there is replaced.
 
@@ -401,6 +411,7 @@ class DiscrepancyVAE(Result):
 
     @classmethod
     @standard_defaults()
+    @working("Reading a model")
     def load(
         cls, path: str | PathLike[str], device: str = "auto", genes: Iterable[Name] | None = None
     ) -> Self:
@@ -432,6 +443,7 @@ class DiscrepancyVAE(Result):
             raise IKLError("This model has no record of its training.")
         return report_part("plots.cells").plot_training(self.history, self.best_epoch, ax=ax)
 
+    @working("Drawing")
     def plot_cells(
         self,
         cells: Any,

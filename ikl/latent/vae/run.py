@@ -1,4 +1,4 @@
-"""What the training of every recipe shares: random streams, progress, history and resumption."""
+"""What the training of every recipe shares: random streams, history and resumption."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Generator, Tensor
-from tqdm.auto import tqdm
 
 from ikl.core.environments import generator
 from ikl.core.names import Name
@@ -34,11 +33,10 @@ class Run:
         self,
         seed: int,
         device: torch.device,
-        progress: bool | None = False,
         checkpoint: Path | None = None,
         fingerprint: str = "",
     ) -> None:
-        self.seed, self.device, self.progress = seed, device, progress
+        self.seed, self.device = seed, device
         self.checkpoint, self.fingerprint = checkpoint, fingerprint
         self.history: list[dict[str, Any]] = []  # a row per epoch or restart
         self.best_epoch: int | None = None  # the row that was chosen
@@ -54,11 +52,6 @@ class Run:
     def torch_rng(self, *names: Name) -> Generator:
         """The same for torch, on the run's device."""
         return torch_generator(self.seed, *names, device=self.device)
-
-    def bar(self, name: str, total: int, done: int = 0) -> tqdm:
-        """A progress bar. Unless the user chose, it shows in a terminal or a notebook only."""
-        hidden = None if self.progress is None else not self.progress
-        return tqdm(desc=name, total=total, initial=done, disable=hidden)
 
     def once(self, name: str, work: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """The arrays that `work` returns, or that it returned before an interruption."""

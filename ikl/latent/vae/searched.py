@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
+from ikl.core.progress import progress
 from ikl.latent.cells import Screen
 from ikl.latent.structure import agreement, checks, restarts
 from ikl.latent.structure.causal import Arrays, Causal
@@ -66,12 +67,10 @@ class Searched(Recipe):
         count = self.options.restarts
         count = min(count, max(count // 3, 2)) if len(problem.train.seen) > MANY_LATENTS else count
         results = []
-        with run.bar("restarts", count) as bar:
-            for k in range(count):
-                results.append(run.once(f"restart {k}", partial(_restart, problem, k, run)))
-                bar.update()
-                if k + 1 == max(count // 2, 3) and agreement.unanimous(results, problem.train):
-                    break
+        for k in progress(range(count), "Searching from each start"):
+            results.append(run.once(f"restart {k}", partial(_restart, problem, k, run)))
+            if k + 1 == max(count // 2, 3) and agreement.unanimous(results, problem.train):
+                break
         order, tied = restarts.ranked(results, problem)
         run.best_epoch = order[0]
         return [results[k] | {"tied": np.array(place < tied)} for place, k in enumerate(order)]

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from ikl.core.errors import IKLError
+from ikl.core.progress import working
 from ikl.latent.cells import Screen
 from ikl.latent.vae.run import Run
 from ikl.latent.vae.stepping import Loss, Stepper
@@ -29,7 +30,7 @@ def train_model(
         stepper = Stepper(objective, cells, objective.plan(run.numpy_rng("shape")).shape, run.device)
         if state["epoch"]:
             stepper.load(run.cached[last])
-    with run.bar(stage, objective.epochs, state["epoch"]) as bar:
+    with working(f"Training ({stage})", objective.epochs, state["epoch"]) as bar:
         while not state["finished"]:
             epoch = state["epoch"]
             figures = _epoch(stepper, run, stage, epoch)
@@ -47,8 +48,7 @@ def train_model(
             state.update(epoch=epoch + 1, finished=futile or epoch + 1 == objective.epochs)
             run.cached[last] = {} if state["finished"] else stepper.state()
             run.save()
-            bar.set_postfix(validation=f"{figures['validation']:.4g}", refresh=False)
-            bar.update()
+            bar.done, bar.note = epoch + 1, f"validation {figures['validation']:.4g}"
     model.load_state_dict(run.cached[best])
     return state
 

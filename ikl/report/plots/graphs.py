@@ -16,6 +16,7 @@ from matplotlib.path import Path
 from ikl.core.errors import IKLError
 from ikl.core.graph import ARROW, CIRCLE, TAIL, Edge, Graph, Marked
 from ikl.core.names import Name
+from ikl.core.progress import working
 from ikl.core.text import rounded
 from ikl.graphs.design import suggest
 from ikl.graphs.verification import Verification
@@ -37,6 +38,7 @@ def drawable(graph: Graph) -> bool:
     return len(graph.nodes) <= MAX_NODES and len(graph.marked) <= MAX_EDGES
 
 
+@working("Drawing")
 def plot_graph(
     graph: Graph,
     ax: Axes | None = None,

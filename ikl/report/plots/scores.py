@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from ikl.core.progress import working
 from ikl.core.text import with_error
 from ikl.report.plots import style
 from ikl.report.plots.style import BLUE, FONT, GREY, INK, LITERAL, ORANGE, RAMP, RED, label, widest
@@ -16,6 +17,7 @@ from ikl.scoring.results.score import Score
 CANDIDATES, NODES, ENVIRONMENTS = 40, 50, 40  # the most that stay legible
 
 
+@working("Drawing")
 def plot_leaderboard(board: Leaderboard, ax: Axes | None = None) -> Axes:
     """Each candidate's IKL with its 95% interval, beside its relabelled copies and the empty graph."""
     table = board.table.head(style.fitting(ax, CANDIDATES, 1))
@@ -83,6 +85,7 @@ def _largest(totals: pd.Series, limit: int) -> np.ndarray:
     return np.argsort(-totals.to_numpy(), kind="stable")[:limit]
 
 
+@working("Drawing")
 def plot_terms(score: Score, ax: Axes | None = None) -> Axes:
     """The terms by environment and node, with targets marked, and each environment's residual."""
     terms, residual = score.terms, score.residual

@@ -11,6 +11,7 @@ import pandas as pd
 from ikl.core.ensemble import Ensemble
 from ikl.core.graph import Edge, Graph
 from ikl.core.names import Name
+from ikl.core.progress import working
 from ikl.core.result import Result, Section, jsonable, report_part
 from ikl.core.targets import InferredTargets
 from ikl.core.text import count, p_text, rounded, with_error
@@ -119,6 +120,7 @@ class Score(Result):
         return "the model's own mechanisms" if self.is_model else f"the {self.settings.fit} fit{trained}"
 
     @cached_property
+    @working("Computing terms")
     def _parts(self) -> tuple[pd.DataFrame, pd.Series]:
         return self.explain()
 
@@ -135,6 +137,7 @@ class Score(Result):
         return self._parts[1].copy()
 
     @cached_property
+    @working("Testing")
     def findings(self) -> Findings:
         """What is wrong with the candidate, in plain words, with false discoveries controlled."""
         found = self.investigate()
