@@ -199,6 +199,10 @@ class SampleBackend(Backend):
         unit = np.sqrt(self.rows.parameter_variance / 2)[[node for node, _ in families]]
         return (bic + 4 * edges * np.log(len(self.layout.variables))) * unit
 
+    def search_costs(self, families: Sequence[Family]) -> np.ndarray | None:
+        """A still quicker stand-in for approximate losses plus penalties, for the reference's search; or None."""
+        return None
+
     def associations(self) -> np.ndarray:
         """Variable by variable, a quick measure of dependence that tells a search which parents to try."""
         ranks = np.hstack(self.rows.subsample)[: len(self.layout.variables)].argsort(1).argsort(1)

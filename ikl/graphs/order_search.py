@@ -38,8 +38,8 @@ class Move(NamedTuple):
 class OrderSearch:
     """A DAG under improvement. It keeps the `required` parents, which the start must have.
 
-    A moving node turns back after passing `patience` edges in a row for nothing. It rests once that many orders
-    have offered it no move, until a family near it changes.
+    A moving node turns back once it has passed or added `patience` edges in a row for nothing. It rests once that
+    many orders have offered it no move, until a family near it changes.
 
     >>> search = OrderSearch(lambda families: np.array([-(i + 1) * len(p) for i, p in families]), [(1,), ()])
     >>> search.run([{1}, {0}])
@@ -170,13 +170,13 @@ class OrderSearch:
             # Passing a node matters if an edge joins them, or if only a cycle has kept one out.
             if a not in second[1] and b not in self._helpful.get((a, parents[a]), ()):
                 continue
-            if a in self._required[b] or fruitless == self._patience:
+            if a in self._required[b] or fruitless >= self._patience:
                 break
             if (first, second) not in self._exchanged:
                 self._exchanged[first, second] = yield from self._exchange(first, second)
             step, changed[a], changed[b] = self._exchanged[first, second]
             saving += step
-            fruitless += 1
+            fruitless += 1 + max(len(changed[a]) + len(changed[b]) - len(first[1]) - len(second[1]), 0)
             if saving > best.saving + TINY or (best.saving < TINY and abs(saving) < TINY / 100):
                 beyond = place[ahead[at]] if at < len(ahead) else place[other] + direction
                 between = (place[other] + beyond) / 2

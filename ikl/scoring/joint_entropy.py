@@ -51,9 +51,13 @@ def _searched_bound(index: FamilyIndex) -> JointEntropy:
         return scorer.losses(families, "pooled") + penalties(scorer, families)
 
     found = _searched(scorer, [(node, ()) for node in range(len(scorer.layout.variables))])
-    bound, totals = _bound(scorer, found), costs(index.families)[index.members].sum(1)
+    bound, losses = _bound(scorer, found), scorer.losses(index.families, "pooled")[index.members].sum(1)
+    # Penalties only add, so few candidates can be the best once they have paid theirs.
+    contenders = index.members[losses <= costs(index.of[int(losses.argmin())]).sum() + scorer.zero]
+    used, places = np.unique(contenders, return_inverse=True)
+    totals = costs([index.families[at] for at in used.tolist()])[places].sum(1)
     # Sorted, so that a tie does not depend on the candidates' order.
-    best = min(index.of[at] for at in np.flatnonzero(totals == totals.min()))
+    best = min([index.families[at] for at in row] for row in contenders[totals == totals.min()].tolist())
     mended = best_of_both(costs, found, best)
     if mended == found or not scorer.losses(mended, "pooled").sum() < bound.loss:
         return bound

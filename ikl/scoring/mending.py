@@ -21,7 +21,7 @@ from ikl.scoring.joint_entropy import changed_cells
 from ikl.scoring.scorer import Scorer
 from ikl.scoring.structure_search import best_dag, best_of_both, penalties
 
-PATIENCE = 3  # more than for a reference, whose linear term makes up for a near miss
+PATIENCE = 4  # more than for a reference, whose linear term makes up for a near miss
 LEVEL = 0.01  # of the test that keeps a given edge, of that for a reversal, and of those for all new edges together
 
 

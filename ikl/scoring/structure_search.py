@@ -21,6 +21,8 @@ RESTARTS, RESTARTED_NODES = 4, 200  # at least so many times, and until so many 
 
 def search_costs(scorer: Scorer, families: Sequence[Family]) -> np.ndarray:
     """What a search minimises: quick pooled losses, plus penalties so that chance buys no edge."""
+    if scorer.sampled and (costs := scorer.sampled.search_costs(families)) is not None:
+        return costs
     return scorer.approximate_losses(families) + penalties(scorer, families)
 
 

@@ -36,6 +36,8 @@ class Estimates:
         shared = self.layout.weights("pooled") @ inverse
         # Twice what one needless parameter takes off each variable's plug-in loss.
         self.unit = (shared + targets @ inverse) / len(inverse)
+        # What chance can buy goes with the noisiest of those fits.
+        self.edge_unit = np.maximum(shared, (targets * inverse).max(1)) / len(inverse)
         pooled = np.where(shared > 0, (~targets).sum(1) / np.where(shared > 0, shared, 1), 1 / inverse.max())
         self._filled = np.clip(pooled / FILLED, SMALL, self.largest).tolist()
         self._tried = np.minimum(pooled * EMPTY, self.largest).tolist()
@@ -87,6 +89,10 @@ class Estimates:
             new.update({family: family for family, (a, b) in zip(whole, costs.T) if a < b})
         self._trimmed.update(new)
         return [self._trimmed[family] for family in families]
+
+    def within_reach(self, family: Family) -> bool:
+        """Whether `supported` may leave a family whole."""
+        return self._cells(family) <= max(self._filled[family[0]], self._tried[family[0]])
 
     def _cells(self, family: Family) -> int:
         return self.counts.cells(self.columns(family))

@@ -15,6 +15,8 @@ from ikl.backends.categorical.estimates import Estimates
 from ikl.backends.categorical.joint import JointTable
 from ikl.backends.categorical.model import CategoricalModel
 from ikl.backends.categorical.residuals import state_residuals
+from ikl.backends.categorical.sketch import Sketch
+from ikl.backends.categorical.tally import TableCounter
 from ikl.backends.layout import Family, Fit, Pool, rows_of, rule
 from ikl.backends.rows import Rows
 from ikl.core.environments import Environments
@@ -56,6 +58,7 @@ class SampledCategorical(SampleBackend):
         self._quick = Estimates(rows, Counts(rows, self._sample))
         self._all = self._quick if whole else Estimates(rows, Counts(rows), self._quick)
         self._counts = self._all.counts
+        self._sketch = Sketch(self._quick, TableCounter(self._sample, self._counts.arities))
 
     def losses(self, families: Sequence[Family], fit: Fit) -> np.ndarray:
         if fit != "pooled":
@@ -156,9 +159,15 @@ class SampledCategorical(SampleBackend):
     def penalties(self, families: Sequence[Family]) -> np.ndarray:
         """Half a unit per parameter in use, and per edge enough for the best of many that chance offers."""
         used = self._quick.summaries(self._quick.supported(families))[2]
+        return used / 2 * self._quick.unit[[node for node, _ in families]] + self._edge_penalties(families)
+
+    def _edge_penalties(self, families: Sequence[Family]) -> np.ndarray:
         edges = np.array([len(parents) for _, parents in families])
         per_edge = np.log(len(self.layout.variables) ** 2 * self.rows.effective.sum()) / 2
-        return (used / 2 + per_edge * edges) * self._quick.unit[[node for node, _ in families]]
+        return per_edge * edges * self._quick.edge_unit[[node for node, _ in families]]
+
+    def search_costs(self, families: Sequence[Family]) -> np.ndarray:
+        return self._sketch.losses(families) + self._edge_penalties(families)
 
     def changes(self, families: Sequence[Family]) -> np.ndarray:
         layout, values = self.layout, np.zeros((len(families), len(self.rows.sizes)))

@@ -4,7 +4,7 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import combinations
+from itertools import accumulate, chain, combinations
 from math import prod
 
 import numpy as np
@@ -15,6 +15,19 @@ Columns = tuple[int, ...]
 BIT_CELLS = 200  # past this many masks per table, one key per row is quicker
 BIT_STATES = 32  # past this many states, a column's masks outweigh its codes fourfold
 WORDS = 1 << 16  # mask words combined at once, so that they stay in the processor's cache
+
+
+def shared_bases(wanted: Sequence[Columns], fixed: int = 0) -> dict[Columns, list[tuple[int, int]]]:
+    """Most tables are a common base and one more column. Per base, each such table's place and that column.
+
+    A base keeps the first `fixed` columns.
+    """
+    bases = [list(combinations(columns, len(columns) - 1))[: len(columns) - fixed] for columns in wanted]
+    uses, groups = Counter(chain.from_iterable(bases)), defaultdict(list)
+    for at, (columns, some) in enumerate(zip(wanted, bases)):
+        base = max(some, key=uses.__getitem__)
+        groups[base].append((at, sum(columns) - sum(base)))
+    return groups
 
 
 class TableCounter:
@@ -29,41 +42,50 @@ class TableCounter:
         self._masks: dict[int, np.ndarray] = {}
 
     def __call__(self, wanted: Sequence[Columns]) -> list[np.ndarray]:
-        """Most tables are a common base and one more column, so those with the same base are made together."""
         tables: dict[Columns, np.ndarray] = {}
-        bases = {columns: list(combinations(columns, len(columns) - 1)) for columns in wanted}
-        uses = Counter(base for some in bases.values() for base in some)
-        groups: dict[Columns, list[int]] = defaultdict(list)
-        for columns, some in bases.items():
-            base = max(some, key=uses.__getitem__)
-            shape, extra = [self._arities[column] for column in columns], sum(columns) - sum(base)
-            if prod(shape) * (1 - 1 / max(self._arities[extra], 2)) > BIT_CELLS or max(shape) > BIT_STATES:
-                tables[columns] = self._by_keys(columns).reshape(*shape, -1)
-            else:
-                groups[base].append(extra)
-        for base, extras in groups.items():
-            tables.update(self._by_bits(base, extras))
+        for base, members in shared_bases(wanted).items():
+            extras = []
+            for at, extra in members:
+                if self.packs(base, extra):
+                    extras.append(extra)
+                else:
+                    shape = [self._arities[column] for column in wanted[at]]
+                    tables[wanted[at]] = self.by_keys(wanted[at]).reshape(*shape, -1)
+            if extras:
+                tables.update(self._by_bits(base, extras))
         return [tables[columns] for columns in wanted]
 
-    def _by_bits(self, base: Columns, extras: list[int]) -> dict[Columns, np.ndarray]:
+    def packs(self, base: Columns, extra: int) -> bool:
+        """Whether a table is best counted on bits, by `extended`."""
+        shape, states = [self._arities[column] for column in base], self._arities[extra]
+        return prod(shape) * (states - 1) <= BIT_CELLS and max([states, *shape]) <= BIT_STATES
+
+    def extended(self, base: Columns, extras: Sequence[int]) -> np.ndarray:
+        """State by cell of `base` by block, for further columns: all their states but the last, and then their last.
+
+        A constant column has its state among the former, and zeros among the latter.
+        """
         cells = self._mask(base[0]) if base else np.bitwise_or.reduce(self._mask(extras[0]))[None]
         for column in base[1:]:
             cells = (cells[:, None] & self._mask(column)).reshape(-1, cells.shape[1])
-        whole, step = self._ones(cells), max(WORDS // cells.size, 1)
-        masks = np.concatenate([self._mask(extra)[:-1] for extra in extras])
-        counts = np.empty((len(masks), *whole.shape), self._dtype)
+        leading = [self._mask(extra)[: max(self._arities[extra] - 1, 1)] for extra in extras]
+        masks, step = np.concatenate(leading), max(WORDS // cells.size, 1)
+        counts = np.empty((len(masks) + len(extras), len(cells), len(self._sizes)), self._dtype)
+        counted, rest = counts[: len(masks)], counts[len(masks) :]
         for start in range(0, len(masks), step):
-            counts[start : start + step] = self._ones(masks[start : start + step, None] & cells)
-        shape, tables, start = [self._arities[column] for column in base], {}, 0
-        for extra in extras:
-            table = np.empty((self._arities[extra], *whole.shape), self._dtype)
-            table[:-1] = counts[start : (start := start + len(table) - 1)]
-            np.subtract(
-                whole, np.add.reduce(table[:-1], 0, self._dtype), table[-1]
-            )  # the last state is the rest
-            at = bisect(base, extra)
+            counted[start : start + step] = self._ones(masks[start : start + step, None] & cells)
+        first = [0, *accumulate(map(len, leading[:-1]))]
+        np.subtract(self._ones(cells), np.add.reduceat(counted, first, 0, self._dtype), rest)
+        return counts
+
+    def _by_bits(self, base: Columns, extras: list[int]) -> dict[Columns, np.ndarray]:
+        counts, shape = self.extended(base, extras), [self._arities[column] for column in base]
+        tables, start = {}, 0
+        for extra, last in zip(extras, counts[-len(extras) :, None]):
+            states, at = self._arities[extra], bisect(base, extra)
+            table = np.concatenate([counts[start : (start := start + max(states - 1, 1))], last])[:states]
             axes = (*range(1, at + 1), 0, *range(at + 1, len(base) + 2))
-            tables[(*base[:at], extra, *base[at:])] = table.reshape(len(table), *shape, -1).transpose(axes)
+            tables[(*base[:at], extra, *base[at:])] = table.reshape(states, *shape, -1).transpose(axes)
         return tables
 
     def _ones(self, masks: np.ndarray) -> np.ndarray:
@@ -85,7 +107,17 @@ class TableCounter:
         numbers = np.arange(len(self._sizes), dtype=np.min_scalar_type(len(self._sizes)))
         return [*np.concatenate(self._blocks, 1), np.repeat(numbers, self._sizes)]
 
-    def _by_keys(self, columns: Columns) -> np.ndarray:
+    def by_keys(self, columns: Columns) -> np.ndarray:
+        """One table, flattened."""
         shape = [*(self._arities[column] for column in columns), len(self._sizes)]
         keys = cell_keys([self._codes[column] for column in (*columns, -1)], shape)
         return np.bincount(keys, minlength=prod(shape)).astype(self._dtype)
+
+    def occupied(self, columns: Columns) -> np.ndarray:
+        """The same, without the configurations of all columns but the last that no row has."""
+        *above, last = columns
+        configs = cell_keys([self._codes[column] for column in above], [self._arities[c] for c in above])
+        ranks = np.cumsum(np.bincount(configs) > 0) - 1
+        shape = [int(ranks[-1]) + 1, self._arities[last], len(self._sizes)]
+        keys = cell_keys([ranks[configs], self._codes[last], self._codes[-1]], shape)
+        return np.bincount(keys, minlength=prod(shape))
