@@ -5,7 +5,7 @@ Arrays here are cells by genes. A stored value is f(count × unit), where f is a
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,16 +28,20 @@ SLACK = 0.02  # the mean distance from whole numbers that rounding in a file exp
 PRECISE = 200  # a larger count may have lost its last digit to that rounding
 LEAST = 32  # the most that the lowest count of a normalised cell is taken to be
 LARGEST_LOG = 32
+BLUR = 0.1  # the most that the rounding of logs may move a value that is to show a whole number
+COARSE = 0.1  # logs that are rounded to this have lost all counts but the smallest
 FEWEST_GENES = 6  # among which a depth can be told from a graph
 SAMPLE_ROWS, SAMPLE_VALUES = 4096, 1 << 21
 
 
 @dataclass(frozen=True)
 class Form:
-    """How counts are stored."""
+    """How counts are stored. Logs were rounded to `step`, and if that has `lost` the counts, they are refused."""
 
     log: str = ""
     normalised: bool = False
+    step: float = 0.0
+    lost: bool = False
 
     def __str__(self) -> str:
         counts = "normalised counts" if self.normalised else "counts"
@@ -53,8 +57,25 @@ class Form:
     def measure(self, values: Any) -> np.ndarray:
         """Each cell's total count and its unit, from a dense or a sparse matrix. A gap counts as 0."""
         cells, sizes = _entries(values, self.log)
-        units = _units(cells, sizes, values.shape[0])[0] if self.normalised else np.ones(values.shape[0])
+        units = np.ones(values.shape[0])
+        if self.normalised:
+            units = _units(cells, sizes, self.errors(sizes), len(units))[0]
         return np.array([np.bincount(cells, np.rint(sizes / units[cells]), len(units)), units])
+
+    def errors(self, sizes: np.ndarray) -> np.ndarray:
+        """How far rounding may have moved these values, which are without their log."""
+        return (1 + sizes) * INVERSES[self.log](np.array(self.step / 2))
+
+
+def rounding_step(values: np.ndarray) -> float:
+    """The last decimal place of the larger half of these values, or 0 if they have four or more."""
+    larger = values[values >= np.median(values[values > 0])] if values.any() else values
+    return next((step for step in (0.1, 0.01, 0.001) if _off(larger / step).max() < 0.01), 0.0)
+
+
+def _off(values: np.ndarray, errors: np.ndarray | float = 0.0) -> np.ndarray:
+    """The distance from whole numbers that is left once these errors are allowed for."""
+    return np.maximum(np.abs(values - np.rint(values)) - errors, 0)
 
 
 def _entries(values: Any, log: str) -> tuple[np.ndarray, np.ndarray]:
@@ -66,36 +87,62 @@ def _entries(values: Any, log: str) -> tuple[np.ndarray, np.ndarray]:
     return matrix.row[there], INVERSES[log](matrix.data[there].astype(float))
 
 
-def _units(cells: np.ndarray, sizes: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each cell's greatest common divisor, whether it has one, and how many values vouch for it."""
+def _lowest(cells: np.ndarray, sizes: np.ndarray, n: int) -> np.ndarray:
     lowest = np.full(n, np.inf)
     np.minimum.at(lowest, cells, sizes)
+    return lowest
+
+
+def _units(
+    cells: np.ndarray, sizes: np.ndarray, errors: np.ndarray, n: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each cell's greatest common divisor, whether it has one, and how many values vouch for it."""
+    lowest, worst = _lowest(cells, sizes, n), np.zeros(n)
+    np.maximum.at(worst, cells, errors / sizes)
     ratios = sizes / lowest[cells]
-    telling = (ratios > 1 + SLACK) & (ratios < PRECISE)
-    cells, ratios = cells[telling], ratios[telling]
-    witnesses, least = np.bincount(cells, minlength=n), np.zeros(n)
+    blurs = ratios * (errors / sizes + worst[cells])
+    telling = (ratios > 1 + SLACK + blurs) & (ratios < PRECISE) & (blurs < BLUR)
+    cells, ratios, blurs = cells[telling], ratios[telling], blurs[telling]
+    witnesses, least, wholes = np.bincount(cells, minlength=n), np.zeros(n), np.ones(n)
+    sums = 1 + np.bincount(cells, ratios, n)
     for count in range(1, LEAST + 1):
-        off = np.bincount(cells, np.abs(count * ratios - np.rint(count * ratios)), n)
-        least[(least == 0) & (off <= SLACK * witnesses)] = count
+        off = np.bincount(cells, _off(count * ratios, np.minimum(count * blurs, BLUR)), n)
+        found = (least == 0) & (off <= SLACK * witnesses)
+        least[found], wholes[found] = count, count + np.bincount(cells, np.rint(count * ratios), n)[found]
         left = least[cells] == 0
-        cells, ratios = cells[left], ratios[left]
-    return np.where(np.isinf(lowest), 1, lowest / least.clip(1)), least > 0, witnesses
+        cells, ratios, blurs = cells[left], ratios[left], blurs[left]
+    # All the witnesses together give the unit more digits than the lowest value has.
+    units = lowest * np.where(least > 0, sums / wholes, 1)
+    return np.where(np.isinf(lowest), 1, units), least > 0, witnesses
 
 
-def _whole(sizes: np.ndarray) -> np.ndarray:
-    """Which genes hold whole numbers, as far as rounding lets one tell."""
-    telling = (sizes > 0) & (sizes < PRECISE)
-    off = np.where(telling, np.abs(sizes - np.rint(sizes).clip(1)), 0).sum(0)
-    return np.where(telling.any(0), off <= SLACK * telling.sum(0), ~(sizes % 1).any(0)) & (sizes.min(0) >= 0)
+def _whole(sizes: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """For each gene, 1 if it holds whole numbers, -1 if it does not, and 0 if rounding hides that."""
+    telling = (sizes > 0) & (sizes < PRECISE) & (errors < 2 * BLUR)
+    off = np.where(telling, np.maximum(np.abs(sizes - np.rint(sizes).clip(1)) - errors, 0), 0).sum(0)
+    signs = np.where(telling.any(0), np.where(off <= SLACK * telling.sum(0), 1, -1), ~(sizes % 1).any(0))
+    return np.where(sizes.min(0) >= 0, signs, -1)
 
 
-def _normalised(values: np.ndarray, log: str) -> bool:
-    """Whether each cell holds multiples of a unit of its own. One unit for most cells is mere rounding."""
-    units, found, witnesses = _units(*_entries(values, log), len(values))
+def _normalised(values: np.ndarray, form: Form) -> Form | None:
+    """The form, if each cell holds multiples of a unit of its own. One unit for most cells is mere rounding."""
+    cells, sizes = _entries(values, form.log)
+    units, found, witnesses = _units(cells, sizes, form.errors(sizes), len(values))
     units, found = units[witnesses >= 3], found[witnesses >= 3]
-    if len(found) < max(len(values) / 20, 3) or found.mean() < 0.9:
-        return False
-    return bool(np.isclose(units, np.median(units), rtol=1e-3).mean() < 0.5)
+    if len(found) < max(len(values) / 20, 3):
+        return (
+            replace(form, lost=True) if form.step and _were_counts(cells, sizes, form.errors(sizes)) else None
+        )
+    alike = np.isclose(units, np.median(units), rtol=1e-3)
+    return form if found.mean() >= 0.9 and alike.mean() < 0.5 else None
+
+
+def _were_counts(cells: np.ndarray, sizes: np.ndarray, errors: np.ndarray) -> bool:
+    """Whether all cells have one total, and each repeats its lowest value as it would a count of 1."""
+    cells = np.unique(cells, return_inverse=True)[1]
+    totals, margins = np.bincount(cells, sizes), np.bincount(cells, errors)
+    repeats = (sizes == _lowest(cells, sizes, len(totals))[cells]).sum() - len(totals)
+    return bool(repeats > max(len(sizes) / 10, 20) and (np.abs(totals - np.median(totals)) <= margins).all())
 
 
 def ambiguous(values: np.ndarray) -> bool:
@@ -109,13 +156,25 @@ def form_of(values: np.ndarray, units: np.ndarray | None = None) -> Form | None:
     if not values.size or not np.isfinite(values).all() or values.min() < 0:
         return None
     logs = [log for log in INVERSES if not log or values.max() < LARGEST_LOG]
-    known = units is not None and bool((units != 1).any())
-    for log in logs:
-        if _whole(INVERSES[log](values) / (1 if units is None else units[:, None])).all():
-            return Form(log, known)
+    known, step = units is not None and bool((units != 1).any()), rounding_step(values)
+    forms = [Form(log, known, step if log else 0.0) for log in logs]
+    for form in forms:
+        sizes, errors = _sizes(values, form, units)
+        if (signs := _whole(sizes, errors)).min() >= 0 and signs.mean() > 0.5:
+            return replace(form, lost=form.step >= COARSE and bool(known or errors.max() > 0.5))
     if units is None and values.min() == 0:
-        return next((Form(log, True) for log in logs if _normalised(values, log)), None)
+        return next(
+            filter(None, (_normalised(values, replace(form, normalised=True)) for form in forms)), None
+        )
     return None
+
+
+def _sizes(values: np.ndarray, form: Form, units: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The counts before they are made whole, and how far rounding may have moved them or their unit."""
+    sizes = INVERSES[form.log](values.clip(max=LARGEST_LOG) if form.log else values)
+    if units is None or not form.normalised:
+        return sizes, form.errors(sizes)
+    return sizes / units[:, None], 2 * form.errors(sizes) / units[:, None]
 
 
 def shaped_like_counts(counts: np.ndarray) -> bool:
@@ -181,7 +240,7 @@ def hold_counts(tables: Sequence[streams.Table], genes: Sequence[Name], trusted:
     parts = streams.take(tables, [np.arange(0, len(table), step) for table in tables])
     values = np.vstack([part[list(genes)].to_numpy(float) for part in parts])
     form = form_of(values)
-    return form is not None and (trusted or shaped_like_counts(form.counts(values)))
+    return form is not None and (trusted or form.lost or shaped_like_counts(form.counts(values)))
 
 
 def as_values(table: pd.DataFrame) -> np.ndarray:
@@ -216,10 +275,8 @@ def genes_among(
         if (form := form_of(likely)) is None:
             return None
         units = form.measure(likely)[1]
-    genes = mine | _whole(
-        INVERSES[form.log](values.clip(max=LARGEST_LOG) if form.log else values) / units[:, None]
-    )
+    genes = mine | (_whole(*_sizes(values, form, units)) > 0)
     found = form.counts(values[:, genes])
-    if not (trusted or shaped_like_counts(found[:, mine[genes]])):
+    if not (trusted or form.lost or shaped_like_counts(found[:, mine[genes]])):
         return None
     return head.columns[genes].tolist(), form, depth_varies(found)

@@ -293,6 +293,17 @@ def test_shuffled_labels_change_no_mechanism():
     assert np.nanmin(p) > 0.05 / p.size
 
 
+@pytest.mark.parametrize("total", [1e4, 1e6])
+def test_a_file_with_two_decimals_gives_the_result_of_the_counts(total, tmp_path):
+    cells, graph = screen(11, 6, (300,) * 4, depth=0.4, level=0.5, bystanders=200)
+    log_normalised(cells, total).to_df().round(2).join(cells.obs).to_csv(tmp_path / "logs.csv")
+    graph = ikl.Graph(list(graph.edges)[:4], graph.nodes)
+    raw, saved = (
+        ikl.score(read(data, columns=graph.nodes), graph) for data in (cells, tmp_path / "logs.csv")
+    )
+    assert saved.estimator == "counts" and saved.value == pytest.approx(raw.value, abs=1e-3)
+
+
 def test_normalised_cells_cut_down_to_a_few_genes_are_refused():
     cells, graph = screen(11, 6, (300,) * 4, depth=0.4, level=0.5, bystanders=60)
     logs = log_normalised(cells)

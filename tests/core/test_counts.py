@@ -21,6 +21,8 @@ STORED = {
     "log1p": np.log1p(RAW),
     "log-normalised": np.log1p(1e4 * SHARES).astype(np.float32),
     "to four decimals": np.log1p(100 * SHARES).round(4),
+    "to two decimals": np.log1p(1e4 * SHARES).round(2),
+    "log1p to two decimals": np.log1p(RAW).round(2),
     "log2": np.log2(1 + 1e6 * SHARES),
     "per million": 1e6 * SHARES,
 }
@@ -42,9 +44,19 @@ def carried(envs):
 @pytest.mark.parametrize("name", STORED)
 def test_counts_are_had_back(name):
     values = STORED[name].astype(float)
-    np.testing.assert_array_equal(counts.form_of(values).counts(values), RAW)
+    found, exact = counts.form_of(values).counts(values), np.less(RAW, 50 if "two" in name else np.inf)
+    np.testing.assert_array_equal(found[exact], RAW[exact])
+    np.testing.assert_allclose(found, RAW, rtol=0.02)
     envs = ikl.Environments.from_frame(frame(values), "env")
     assert envs.counts and not envs.categorical
+
+
+@pytest.mark.parametrize("columns", [None, GENES[:3]])
+@pytest.mark.parametrize("values", [np.log1p(RAW), np.log1p(1e4 * SHARES)], ids=["log1p", "log-normalised"])
+def test_logs_with_one_decimal_are_refused_for_that(values, columns):
+    envs = ikl.Environments.from_frame(frame(values.round(1)), "env", columns=columns)
+    with pytest.raises(ikl.IKLError, match="rounded so far"):
+        ikl.score(envs, [("G0", "G1")])
 
 
 def test_a_normalised_cell_needs_no_count_of_one():
@@ -64,6 +76,11 @@ NOT_COUNTS = {
     "minutes, to the nearest five": lambda rng, shape: 5 * rng.lognormal(0.5, 1, shape).round(),
     "censored": lambda rng, shape: rng.normal(0, 1, shape).clip(0),
     "censored, to one decimal": lambda rng, shape: rng.normal(0, 1, shape).clip(0).round(1),
+    "censored, to two decimals": lambda rng, shape: rng.normal(1, 1, shape).clip(0).round(2),
+    "small, to one decimal": lambda rng, shape: rng.exponential(0.4, shape).round(1),
+    "logs of shares, to two decimals": lambda rng, shape: np.log1p(
+        1e4 * rng.dirichlet(np.ones(shape[1] + 5) / 4, shape[0])
+    ).round(2),
     "counts and a flag": lambda rng, shape: np.c_[rng.poisson(2, shape), rng.integers(0, 2, shape[0])],
 }
 

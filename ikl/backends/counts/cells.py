@@ -15,6 +15,7 @@ from ikl.core.columns import is_number
 from ikl.core.environments import Environments
 from ikl.core.errors import IKLError
 from ikl.core.names import Name, listing
+from ikl.core.progress import progress
 
 ROWS, VALUES = 500_000, 1 << 28  # more cells or counts than this are thinned
 
@@ -71,6 +72,11 @@ class Cells(Rows):
         """Turn the stored values into counts."""
         sample = self.counts[:, self.sampled].T.astype(float)
         form = counts.form_of(sample, None if units is None else units[self.sampled])
+        if form.lost if form else units is not None and counts.rounding_step(sample):
+            raise IKLError(
+                "These are logs of counts, rounded so far that the counts cannot be had back. Save them with "
+                'three decimals or more, pass the raw counts, or use estimator="nonlinear".'
+            )
         if form is None or self.counts.min() < 0:
             raise IKLError(
                 "The counts estimator needs counts: raw, or their log1p, with or without a normalisation of "
@@ -82,7 +88,7 @@ class Cells(Rows):
                 f"These are {form}, and a cell shows too few genes to have its counts back. Keep all genes in "
                 'the data and pick with columns=, name a layer of raw counts, or use estimator="nonlinear".'
             )
-        for at in self.slabs():
+        for at in progress(self.slabs(), "Reading counts"):
             self.counts[:, at] = form.counts(self.counts[:, at].T, None if units is None else units[at]).T
         return form
 
