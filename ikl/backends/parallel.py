@@ -21,9 +21,10 @@ def client() -> "Client | None":
     if "distributed" not in sys.modules:
         return None
     try:
-        return sys.modules["distributed"].default_client()
+        active: Client = sys.modules["distributed"].default_client()
     except ValueError:
         return None
+    return active if active.status == "running" else None  # one that failed to connect stays the default
 
 
 def spread(function: Callable[[Any, Any], T], shared: Any, items: Iterable[Any]) -> Iterator[T]:

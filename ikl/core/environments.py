@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 import numpy as np
 import pandas as pd
 
-from ikl.core import categories, columns, streams
+from ikl.core import categories, columns, streamed_copies, streams
 from ikl.core.counts import CARRIED, hold_counts
 from ikl.core.duplicates import originals
 from ikl.core.errors import IKLError, check_count
@@ -300,15 +300,20 @@ class Environments(Result):
         return self if self.groups is not None else self.cached("without copies", self._without_copies)
 
     def _without_copies(self) -> Self:
-        kept, lost, labels = {}, 0, set(self.categorical)
+        labels, sizes = set(self.categorical), {}
+        streamed = (
+            {name: t for name, t in self._sources.items() if isinstance(t, Streamed)} if self.streamed else {}
+        )
+        kept: dict[Name, Source] = {**streamed_copies.without_copies(streamed, {*self.unscored}, labels)}
         for name, table in self._sources.items():
             if isinstance(table, pd.DataFrame):
                 used = [*(self.observed(name) if self.partial else self.variables), *self.covariates]
-                rows = originals(table, used, [column for column in used if column not in labels])
-                if len(rows) < len(table):
-                    kept[name], lost = rows, lost + len(table) - len(rows)
-        note = f"Left out {count(lost, 'row')} of {listing(kept, 4)} for being copies of other rows."
-        return self.derived({**self._sources, **kept}, notes=(*self.notes, note)) if kept else self
+                kept[name] = originals(table, used, [column for column in used if column not in labels])
+            if not isinstance(table, Model) and not isinstance(rows := kept.get(name, table), Model):
+                sizes[name] = len(table) - len(rows)
+        lost = {name: size for name, size in sizes.items() if size}
+        note = f"Left out {count(sum(lost.values()), 'row')} of {listing(lost, 4)} for being copies of other rows."
+        return self.derived({**self._sources, **kept}, notes=(*self.notes, note)) if lost else self
 
     @working("Selecting")
     def select(self, names: Iterable[Name]) -> Self:

@@ -1,18 +1,17 @@
 """Environments whose rows stay on disk or on a cluster, and pass by in chunks."""
 
-import copy
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from ikl.core import columns
+from ikl.core import columns, duplicates
 from ikl.core.errors import IKLError
 from ikl.core.names import Name
 from ikl.core.progress import progress
@@ -20,6 +19,7 @@ from ikl.core.stack import Stack
 
 CHUNK_ROWS = 1 << 14
 CHUNK_VALUES = 1 << 26  # the most that a chunk grows to, so that each environment has many rows in it
+SURVEYED = 16  # rows of each environment in a chunk of the first pass
 MAX_LOADED = 1 << 28  # values, where a job needs all rows at once
 
 Merge = Callable[[Any, Any], Any]
@@ -34,23 +34,38 @@ class Stream:
     """Data that can be read again and again, and how a raw chunk becomes environments' rows."""
 
     read: Read
-    prepare: Callable[[pd.DataFrame], Stack]
+    prepare: Callable[[Any], Stack]
     width: int
+    environments: int  # about how many
     counts: tuple[Counter[Name], ...] = ()  # rows by part and environment, once surveyed
+    idle: Collection[Name] = ()  # columns in which copies of a row may differ
+    sketches: Mapping[Name, duplicates.Sketch] = field(default_factory=dict)
 
     def fold(self, visit: Visit, merge: Merge, per_environment: int = 0) -> dict[Any, Any]:
         """One pass: what `visit` yields, merged by key in the order of the rows."""
         starts = list(accumulate(self.counts, initial=Counter[Name]()))
-        rows = self._chunk_rows(per_environment * len(starts[-1]))
+        rows = self._chunk_rows(per_environment * self.environments)
         known = starts if self.counts else None
         return self.read(partial(_part, self.prepare, visit, merge, known), partial(_joined, merge), rows)
 
     def tallies(self) -> tuple["Stream", dict[Name, columns.Tally]]:
         """One pass that counts each environment's rows, and its missing and infinite values."""
-        parts = self.read(partial(_survey, self.prepare), operator.add, self._chunk_rows())
-        counts = tuple(Counter({name: tally.rows for name, tally in part.items()}) for part in parts)
-        total = _gathered({}, (pair for part in parts for pair in part.items()), operator.add)
-        return replace(self, counts=counts), total
+        rows = self._chunk_rows(SURVEYED * self.environments)
+        parts = self.read(partial(_survey, self.prepare, self.idle), operator.add, rows)
+        counts = tuple(Counter({name: found.tally.rows for name, found in part.items()}) for part in parts)
+        total = _gathered({}, (pair for part in parts for pair in part.items()), _Survey.merged)
+        sketches = {name: found.sketch for name, found in total.items()}
+        return replace(self, counts=counts, sketches=sketches), {e: found.tally for e, found in total.items()}
+
+    def without(self, positions: Mapping[Name, np.ndarray]) -> "Stream":
+        """A surveyed stream, less the rows at these sorted positions in some environments."""
+        starts = list(accumulate(self.counts, initial=Counter[Name]()))
+        counts = tuple(
+            part - Counter({e: len(within(at, start[e], part[e])) for e, at in positions.items()})
+            for part, start in zip(self.counts, starts)
+        )
+        read = partial(_read_through, self.read, partial(_shortened, self.prepare, positions, starts))
+        return Stream(read, _as_is, self.width, self.environments, counts)
 
     def _chunk_rows(self, wanted: int = 0) -> int:
         return max(min(max(CHUNK_ROWS, wanted), CHUNK_VALUES // self.width), 1)
@@ -72,8 +87,33 @@ def _gathered(total: dict[Any, Any], pairs: Iterable[tuple[Any, Any]], merge: Me
 
 
 def _joined(merge: Merge, first: dict[Any, Any], second: dict[Any, Any]) -> dict[Any, Any]:
-    # A cluster may run this twice on the same arguments, so a merge in place must not reach them.
-    return _gathered(copy.deepcopy(first), second.items(), merge)
+    return _gathered(first, second.items(), merge)
+
+
+def _as_is(stack: Stack) -> Stack:
+    return stack
+
+
+def _read_through(
+    read: Read, change: Callable[..., Any], function: Callable[..., Any], merge: Merge, rows: int
+) -> object:
+    return read(lambda number, chunks: function(number, change(number, chunks)), merge, rows)
+
+
+def _shortened(
+    prepare: Callable[[pd.DataFrame], Stack],
+    positions: Mapping[Name, np.ndarray],
+    starts: list[Counter[Name]],
+    number: int,
+    chunks: Iterator[pd.DataFrame],
+) -> Iterator[Stack]:
+    before = Counter(starts[number])
+    for stack in map(prepare, chunks):
+        codes = stack.codes()
+        for name in positions.keys() & stack.keys():
+            codes[stack.spans[name]][within(positions[name], before[name], stack.sizes[name])] = -1
+        before.update(stack.sizes)
+        yield Stack.split(stack.table, codes, list(stack))
 
 
 def _part(
@@ -95,10 +135,25 @@ def _part(
     return total
 
 
+class _Survey(NamedTuple):
+    tally: columns.Tally
+    sketch: duplicates.Sketch
+
+    def merged(self, other: "_Survey") -> "_Survey":
+        return _Survey(self.tally + other.tally, self.sketch + other.sketch)
+
+
 def _survey(
-    prepare: Callable[[pd.DataFrame], Stack], number: int, chunks: Iterator[pd.DataFrame]
-) -> list[dict[Name, columns.Tally]]:
-    return [_part(prepare, lambda stack, _: columns.tallies(stack), operator.add, None, number, chunks)]
+    prepare: Callable[[pd.DataFrame], Stack],
+    idle: Collection[Name],
+    number: int,
+    chunks: Iterator[pd.DataFrame],
+) -> list[dict[Name, _Survey]]:
+    def visit(stack: Stack, _: Any) -> Iterator[tuple[Name, _Survey]]:
+        sketches = dict(duplicates.sketches(stack, idle))
+        return ((name, _Survey(tally, sketches[name])) for name, tally in columns.tallies(stack))
+
+    return [_part(prepare, visit, _Survey.merged, None, number, chunks)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

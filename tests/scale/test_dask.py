@@ -6,9 +6,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import ikl
 from ikl.backends import parallel
+from ikl.backends.counts.cells import Cells
+from tests.count_worlds import log_normalised, screen
 
 dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
@@ -35,6 +38,44 @@ def test_a_frame_on_a_cluster(chain, address, kind):
         assert envs.streamed
         pd.testing.assert_frame_equal(chain.board(envs, kind), expected, rtol=1e-6)
     assert parallel.client() is None
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.csv.gz", "rows.parquet", "folder"])
+def test_workers_read_a_file_in_parts(chain, address, tmp_path, name):
+    frame, path = chain.frame(rows=1200).assign(batch='two\nlines, "quoted"'), tmp_path / name
+    twice = pd.concat([frame, frame])
+    if name == "folder":
+        path.mkdir()
+        for copy in "ab":
+            frame.to_csv(path / f"{copy}.csv", index=False)
+    elif name == "rows.parquet":
+        twice.to_parquet(path, row_group_size=500)
+    else:
+        twice.to_csv(path, index=False)
+    expected = chain.board(chain.read(frame), "gaussian")
+    with parallel.cluster(address):
+        envs = chain.read(path, stream=True)
+        pids = envs["a"].stream.fold(lambda *_: [("pids", {os.getpid()})], set.union)["pids"]
+        assert os.getpid() not in pids
+        envs.without_copies()
+    pd.testing.assert_frame_equal(chain.board(envs, "gaussian"), expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("picked", [3, 20])
+def test_a_screen_of_counts_on_a_cluster(address, tmp_path, picked):
+    cells, graph = screen(1, 20, (300,) * 3, depth=0.4, level=1)
+    cells = log_normalised(cells[np.random.default_rng(0).permutation(900)])
+    cells.X = sparse.csr_matrix(cells.X)
+    cells.write_h5ad(path := tmp_path / "cells.h5ad")
+    read = partial(ikl.read_environments, path, "perturbation", columns=graph.nodes[:picked])
+    with parallel.cluster(address):
+        envs = read(stream=True)
+        assert len(envs["control"].stream.counts) == 4
+        spread = Cells(envs)
+    held = Cells(read())
+    np.testing.assert_array_equal(
+        np.vstack([spread.counts, *spread.beside.values()]), np.vstack([held.counts, *held.beside.values()])
+    )
 
 
 def test_arrays_and_empty_partitions(chain):

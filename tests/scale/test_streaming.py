@@ -35,6 +35,28 @@ def saved(frame, path):
 
 
 @pytest.mark.parametrize(
+    ("kind", "form", "again"),
+    [("gaussian", "csv", 1000), ("gaussian", "h5ad", 150), ("whole", "parquet", 1000), ("whole", "csv", 0)],
+)
+def test_a_stream_loses_the_copies_that_memory_does(chain, tmp_path, small_chunks, kind, form, again):
+    frame = chain.frame(rows=1000).round(0 if kind == "whole" else 9)
+    path = saved(pd.concat([frame, frame[:again]], ignore_index=True), tmp_path / f"rows.{form}")
+    streamed, held = (chain.read(path, stream=stream, categorical=False) for stream in (True, False))
+    assert streamed.without_copies().notes == held.without_copies().notes
+    assert streamed.without_copies().streamed and len(streamed.without_copies().notes) == len(
+        held.notes
+    ) + bool(again)
+    clean = chain.board(chain.read(frame, categorical=False), "gaussian")
+    pd.testing.assert_frame_equal(chain.board(streamed, "gaussian"), clean, rtol=1e-7)
+
+
+def test_a_streamed_design_that_is_replicated_keeps_its_rows(tmp_path):
+    design = pd.DataFrame([[(row >> bit) & 1 for bit in range(5)] for row in range(32)] * 10).add_prefix("x")
+    envs = ikl.read_environments(saved(design.assign(env="ctrl"), tmp_path / "rows.csv"), "env", stream=True)
+    assert envs.without_copies() is envs
+
+
+@pytest.mark.parametrize(
     ("kind", "form"),
     [("gaussian", form) for form in ("csv", "parquet", "h5ad")]
     + [("categorical", "csv"), ("categorical", "parquet")],

@@ -1,7 +1,7 @@
 """AnnData objects and .h5ad files as tables: a column per gene, and those `obs` columns that are asked for."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -68,6 +68,14 @@ class Annotated(TableSource):
             known.find(options.original(name, known), "Column")
         self.obs = obs[list(filter(options.asks, names))].reset_index(drop=True)
         self.columns, self.rows = [*self.measured, *self.obs.columns], len(obs)
+        self.first = 0  # the row of the matrix where it begins
+
+    def split(self, count: int) -> Sequence[TableSource]:
+        if not isinstance(self.data, Path) or not self.rows:
+            return [self]
+        step = -(-self.rows // count)
+        runs = {first: self.obs.iloc[first : first + step] for first in range(0, self.rows, step)}
+        return [self.changed({"first": first, "obs": obs, "rows": len(obs)}) for first, obs in runs.items()]
 
     @contextmanager
     def matrix(self) -> Iterator[Matrix]:
@@ -105,9 +113,11 @@ class Annotated(TableSource):
                 if not genes or start == stop:
                     values: Matrix = np.empty((stop - start, len(genes)))
                 elif genes == self.measured:
-                    values = matrix[start:stop]
+                    values = matrix[self.first + start : self.first + stop]
                 else:
-                    values = self.values(matrix, genes, range(start, stop), matrix.dtype)
+                    values = self.values(
+                        matrix, genes, range(self.first + start, self.first + stop), matrix.dtype
+                    )
                 yield _table(values, obs.iloc[start:stop], pd.Index(genes, dtype=object))
 
 

@@ -3,9 +3,10 @@
 import io
 import os
 import re
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import accumulate, chain, islice, pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,6 +16,8 @@ import pandas as pd
 from ikl.core.errors import IKLError
 from ikl.core.files import Watch
 from ikl.core.names import Name
+from ikl.core.progress import progress
+from ikl.core.streams import CHUNK_ROWS
 from ikl.io.files import opened, reading
 from ikl.io.sheets import Sheet, filled, separator, split_rows, tidy, trimmed
 from ikl.io.tables.settings import TableSettings
@@ -102,6 +105,7 @@ class Delimited(TableSource):
     """A text file. Its first rows give the layout, and Arrow's parser reads the rest."""
 
     blanks = True
+    window = (0, sys.maxsize)  # the bytes that it covers, of the file as UTF-8
 
     def __init__(self, path: Path, options: TableSettings) -> None:
         self.path, self.watch = path, Watch([path])
@@ -131,10 +135,27 @@ class Delimited(TableSource):
         with reading(self.path), self._open() as file:
             if rows is None:
                 yield picked(self._table(self._open, self.skip), columns)
-            skip = self.skip
-            while rows and (piece := _closed(file, rows + skip)):
+            skip, (start, stop) = self.skip, self.window
+            if start:
+                file.seek(start)
+            while rows and start < stop and (piece := _closed(file, rows + skip)[: stop - start]):
                 yield picked(self._table(partial(io.BytesIO, piece), skip), columns)
-                skip = 0
+                skip, start = 0, start + len(piece)
+
+    def split(self, count: int) -> Sequence[TableSource]:
+        """Only a pass from the start can tell which ends of lines lie outside quotes, but it parses nothing."""
+        with reading(self.path), self._open() as file:
+            if not file.seekable():
+                return [self]
+            pieces = iter(partial(_closed, file, self.skip + min(self.rows // count + 1, CHUNK_ROWS)), b"")
+            ends = list(accumulate(map(len, progress(pieces, "Reading"))))
+        cuts = [0, *ends[::-1][:: max(len(ends) // count, 1)][::-1]]
+        return [
+            self.changed(
+                {"window": window, "skip": 0 if window[0] else self.skip, "rows": self.rows // count}
+            )
+            for window in pairwise(cuts)
+        ]
 
     def _open(self) -> BinaryIO:
         """The file as UTF-8, which is what Arrow's parser takes."""

@@ -1,7 +1,7 @@
 """Finding the source for whatever users pass: an object, a file, a folder or a workbook of sheets."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -118,7 +118,7 @@ class Joined(TableSource):
     """Tables one below the other, each with some constant columns. Columns are matched by name."""
 
     def __init__(self, parts: list[tuple[TableSource, Mapping[str, str]]]) -> None:
-        self.parts = []
+        self.tables = []
         spelled: dict[Name, None] = {}
         for source, constants in parts:
             if twice := repeated(source.columns):
@@ -128,7 +128,7 @@ class Joined(TableSource):
             same = same and unless_distinct(same, (part.columns for part, _ in parts))
             names = {same.get(column, column): column for column in source.columns}
             spelled.update(dict.fromkeys([*names, *constants]))
-            self.parts.append((source, names, constants))
+            self.tables.append((source, names, constants))
         sources = [source for source, _ in parts]
         self.columns, self.rows = list(spelled), sum(source.rows for source in sources)
         self.comma = all(source.comma for source in sources)
@@ -136,13 +136,20 @@ class Joined(TableSource):
         self.measured = list(dict.fromkeys(column for source in sources for column in source.measured))
         self.notes = [note for source in sources for note in source.notes]
         self.watch = Watch(path for source in sources for path in source.watch.stamps)
-        uses = Counter(column for _, names, _ in self.parts for column in names)
-        for _, names, constants in self.parts:
+        uses = Counter(column for _, names, _ in self.tables for column in names)
+        for _, names, constants in self.tables:
             if len(parts) > 1 and all(uses[column] == 1 for column in names):
                 raise IKLError(
                     f"The table {constants.get(TABLE_NAME, '')!r}, with the columns {listing(names, 4)}, shares "
                     "none with the others. Keep only the environments' tables together."
                 )
+
+    def split(self, count: int) -> Sequence[TableSource]:
+        return [
+            self.changed({"tables": [(run, names, constants)], "rows": run.rows})
+            for source, names, constants in self.tables
+            for run in source.split(max(count // len(self.tables), 1))
+        ]
 
     def _each(self, columns: list[Name], rows: int | None) -> Iterator[Iterator[pd.DataFrame]]:
         def completed(
@@ -152,7 +159,7 @@ class Joined(TableSource):
             for chunk in source.chunks(list(wanted) or source.columns[:1], rows):
                 yield chunk[list(wanted)].rename(columns=wanted).assign(**constants)
 
-        return (completed(*part) for part in self.parts)
+        return (completed(*part) for part in self.tables)
 
     def chunks(self, columns: list[Name], rows: int | None) -> Iterator[pd.DataFrame]:
         chunks = (chunk for part in self._each(columns, rows) for chunk in part)
@@ -161,5 +168,5 @@ class Joined(TableSource):
         return (chunk.reindex(columns=columns) for chunk in chunks)
 
     def head(self, columns: list[Name]) -> pd.DataFrame:
-        heads = map(next, self._each(columns, max(4096 // len(self.parts), 8)))
+        heads = map(next, self._each(columns, max(4096 // len(self.tables), 8)))
         return pd.concat(heads, ignore_index=True).reindex(columns=columns)

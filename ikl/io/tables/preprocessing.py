@@ -62,13 +62,17 @@ class Preprocessing:
         if read is None:
             return stack, notes
         first = stack.table.head(64).copy()
-        sources = Stream(read, self, len(self.names)).sources(first)
+        sources = self._stream(read).sources(first)
         return sources, notes + unobserved_notes((e, first.columns, s.columns) for e, s in sources.items())
+
+    def _stream(self, read: Read) -> Stream:
+        environments = len(set(self.environment.values()))
+        return Stream(read, self, len(self.names), environments, idle=self.schema.unscored)
 
     def _without_gaps(self, head: pd.DataFrame, read: Read | None) -> tuple[Mapping[Name, Table], list[str]]:
         """Rows are dropped for a gap, but not for a column that their environment never observes."""
         again = read or (lambda function, *_: function(0, iter([head])))
-        _, tallies = Stream(again, replace(self, transform=None), len(self.names)).tallies()
+        _, tallies = replace(self, transform=None)._stream(again).tallies()
         needed = {e: np.broadcast_to(t.missing < t.rows, len(self.names)) for e, t in tallies.items()}
         gaps = sum((t.missing * needed[e] for e, t in tallies.items()), np.zeros(len(self.names)))
         columns = listing(name for name, n in zip(self.names.values(), gaps) if n)

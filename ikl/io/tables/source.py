@@ -1,20 +1,25 @@
 """What every kind of table offers, and the kinds that need no parsing: frames, Parquet and Dask."""
 
+import copy
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial, reduce
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
+import numpy as np
 import pandas as pd
 
+from ikl.backends import parallel
 from ikl.core.files import Watch
 from ikl.core.names import Name
+from ikl.core.progress import progress
 from ikl.core.streams import CHUNK_ROWS, Merge
 from ikl.io.files import reading
 
 STREAM_VALUES = 50_000_000  # a file with more values than this is streamed
+PARTS_EACH = 2  # of a file, for each thread of a cluster
 Folded = TypeVar("Folded")
 Part = Callable[[int, Iterator[pd.DataFrame]], Folded]
 
@@ -36,13 +41,47 @@ class TableSource(ABC):
     def chunks(self, columns: list[Name], rows: int | None) -> Iterator[pd.DataFrame]:
         """These columns, in at least one chunk of at most `rows` rows. With None, in one chunk."""
 
-    def fold(self, columns: list[Name], function: Part[Folded], merge: Merge, rows: int) -> Folded:
-        """See `streams.Read`. A file is a single part."""
+    def split(self, count: int) -> Sequence["TableSource"]:
+        """About so many runs of its rows, which other processes can read from its files."""
+        return [self]
+
+    @cached_property
+    def parts(self) -> Sequence["TableSource"]:
+        """Itself, or runs of its rows if the first pass finds a cluster whose workers all see its files."""
+        if (client := parallel.client()) is None or not self.watch.stamps:
+            return [self]
+        seen = client.run(Watch, list(self.watch.stamps)).values()
+        if not seen or any(watch.stamps != self.watch.stamps for watch in seen):
+            return [self]
+        return self.split(PARTS_EACH * sum(client.nthreads().values()))
+
+    def each_part(self, function: Callable[[int, Any], Folded]) -> Iterator[Folded]:
+        """`function(number, part)` for the parts in their order, on the cluster if there is one."""
         self.watch.check()
         try:
-            return function(0, self.chunks(columns, rows))
+            if len(self.parts) == 1:
+                yield function(0, self)
+            else:
+                results = parallel.spread(lambda f, pair: f(*pair), function, enumerate(self.parts))
+                yield from progress(results, "Reading", len(self.parts))
         finally:  # a change during the pass is also the cause of any other error
             self.watch.check()
+
+    def fold(self, columns: list[Name], function: Part[Folded], merge: Merge, rows: int) -> Folded:
+        """See `streams.Read`."""
+
+        def summarise(number: int, part: TableSource) -> Folded:
+            chunks = progress(part.chunks(columns, rows), "Reading", -(-part.rows // rows) or None)
+            return function(number, chunks)
+
+        folded: Folded = reduce(merge, self.each_part(summarise))
+        return folded
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with other attributes."""
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
 
     def head(self, columns: list[Name]) -> pd.DataFrame:
         """The first rows."""
@@ -85,14 +124,18 @@ class Parquet(TableSource):
         with reading(path), self._open() as file:
             index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
             self.columns = [c for c in file.schema_arrow.names if c not in index or asked(c)]
-            self.rows = file.metadata.num_rows
+            self.rows, self.groups = file.metadata.num_rows, list(range(file.num_row_groups))
+
+    def split(self, count: int) -> Sequence[TableSource]:
+        runs = np.array_split(self.groups, max(min(count, len(self.groups)), 1))
+        return [self.changed({"groups": run.tolist()}) for run in runs]
 
     def chunks(self, columns: list[Name], rows: int | None) -> Iterator[pd.DataFrame]:
         with reading(self.path), self._open() as file:
             if rows is None or not self.rows:
                 batches = [file.read(columns)]
             else:
-                batches = file.iter_batches(rows, columns=columns, use_threads=False)
+                batches = file.iter_batches(rows, self.groups, columns, use_threads=False)
             yield from map(lambda batch: batch.to_pandas(ignore_metadata=True), batches)  # noqa: C417
 
 
@@ -119,10 +162,15 @@ class Dask(TableSource):
         def summarise(number: int, partition: pd.DataFrame) -> Folded:
             return function(number, Frame(partition).chunks(columns, None))
 
+        def merged(first: Folded, second: Folded) -> Folded:
+            # A cluster may run this twice on the same arguments, so a merge in place must not reach them.
+            both: Folded = merge(copy.deepcopy(first), second)
+            return both
+
         # One copy in the graph, not one per partition.
         shared, call = delayed(summarise), delayed(operator.call)
         parts = [call(shared, i, part) for i, part in enumerate(self.frame[columns].to_delayed())]
         while len(parts) > 1:
-            pairs = [delayed(merge)(*pair) for pair in zip(parts[::2], parts[1::2])]
+            pairs = [delayed(merged)(*pair) for pair in zip(parts[::2], parts[1::2])]
             parts = pairs + parts[2 * len(pairs) :]
         return parts[0].compute()

@@ -11,6 +11,7 @@ import pandas as pd
 from ikl.core import counts
 from ikl.core.columns import is_number
 from ikl.core.names import Name, Names
+from ikl.core.progress import progress
 from ikl.core.streams import Merge
 from ikl.io.tables.annotated import CHUNK, Annotated
 from ikl.io.tables.schema import Schema
@@ -65,24 +66,28 @@ class WithTotals(TableSource):
         def measured(_: int, chunks: Iterator[pd.DataFrame]) -> list[np.ndarray]:
             return [np.hstack([form.measure(counts.as_values(chunk)) for chunk in chunks])]
 
+        def from_matrix(_: int, part: Annotated) -> np.ndarray:
+            end = part.first + part.rows
+            with part.matrix() as matrix:
+                starts = progress(range(part.first, end, step), "Reading")
+                return np.hstack([form.measure(matrix[at : min(at + step, end)]) for at in starts])
+
         if isinstance(source, Annotated) and genes == source.measured:  # its matrix can stay sparse
-            with source.matrix() as matrix:
-                blocks = (matrix[start : start + step] for start in range(0, source.rows, step))
-                self.parts = [np.hstack(list(map(form.measure, blocks)))]
+            self.totals = list(source.each_part(from_matrix))
         else:
-            self.parts = source.fold(genes, measured, operator.add, step)
+            self.totals = source.fold(genes, measured, operator.add, step)
 
     def chunks(self, columns: list[Name], rows: int | None) -> Iterator[pd.DataFrame]:
-        return _beside(self.source.chunks(_stored(columns), rows), np.hstack(self.parts), columns)
+        return _beside(self.source.chunks(_stored(columns), rows), np.hstack(self.totals), columns)
 
     def head(self, columns: list[Name]) -> pd.DataFrame:
-        return next(_beside(iter([self.source.head(_stored(columns))]), np.hstack(self.parts), columns))
+        return next(_beside(iter([self.source.head(_stored(columns))]), np.hstack(self.totals), columns))
 
     def fold(self, columns: list[Name], function: Part[Folded], merge: Merge, rows: int) -> Folded:
-        parts = self.parts
+        totals = self.totals
         return self.source.fold(
             _stored(columns),
-            lambda at, chunks: function(at, _beside(chunks, parts[at], columns)),
+            lambda at, chunks: function(at, _beside(chunks, totals[at], columns)),
             merge,
             rows,
         )
