@@ -14,6 +14,7 @@ from ikl.backends.counts.depth import depths_of
 from ikl.backends.counts.features import PARENT, Features, View
 from ikl.backends.counts.mechanisms import Mechanisms, Shared
 from ikl.backends.counts.regression import Regression
+from ikl.backends.counts.sums import Sums
 from ikl.backends.gaussian.model import GaussianModel
 from ikl.backends.layout import Family, Pool
 from ikl.core.counts import Form
@@ -52,11 +53,19 @@ class Counts(SampleBackend):
         pools = self.layout.pool(families, fit) > 0
         return pools | ~pools.any(1, keepdims=True)
 
+    def _sums(self, family: Family, pool: np.ndarray) -> Sums:
+        """A fit's sums. They are too large to keep, but its summary is kept."""
+        if known := self._fits.get((family, pool.tobytes())):
+            return self._mechanisms.sums(family, pool, known.parameters)
+        sums = self._mechanisms.sums(family, pool)
+        self._fits[family, pool.tobytes()] = self._mechanisms.shared(family, pool, sums)
+        return sums
+
     def _shared(self, families: Sequence[Family], fit: Pool) -> list[Shared]:
         jobs = [(family, pool.tobytes()) for family, pool in zip(families, self._pools(families, fit))]
         new = sorted(set(jobs) - self._fits.keys(), key=lambda job: (job[0][0], job[1]))
         for family, pool in progress(new, "Fitting") if new else ():
-            self._fits[family, pool] = self._mechanisms.shared(family, np.frombuffer(pool, bool))
+            self._sums(family, np.frombuffer(pool, bool))
         return [self._fits[job] for job in jobs]
 
     def _near(self, families: Sequence[Family], where: np.ndarray) -> dict[int, Shared]:
@@ -119,7 +128,7 @@ class Counts(SampleBackend):
                 lru_cache(2)(partial(_evaluated, view)),
                 np.bincount(env_of, minlength=own.shape[1]),
             )
-            for f in sorted(range(len(families)), key=families.__getitem__):
+            for f in progress(sorted(range(len(families)), key=families.__getitem__), "Scoring rows"):
                 regression = evaluated(families[f], shared[f])
                 slab[f] = regression.rows.log_probabilities
                 if f in near:  # to first order, as the entropies are to second
@@ -138,7 +147,7 @@ class Counts(SampleBackend):
         rows, envs = self._subsample
         view, spans = View(self._features, rows), _runs(envs)
         found = np.empty((len(families), len(rows)), np.float32)
-        for f, family in enumerate(families):
+        for f, family in enumerate(progress(families, "Scoring rows")):
             regression = view.at(family, shared[f].parameters)
             found[f] = regression.residuals
             for env in np.flatnonzero(own[f]).tolist():
@@ -157,11 +166,9 @@ class Counts(SampleBackend):
 
     def changes(self, families: Sequence[Family]) -> np.ndarray:
         new = sorted(set(families) - self._changes.keys())
-        jobs = list(zip(new, self._pools(new, "pooled"), self._shared(new, "pooled")))
         baselines = self.layout.weights(self.layout.control_fit) > 0
-        for family, pool, shared in progress(jobs, "Testing") if jobs else ():
-            sums = self._mechanisms.sums(family, pool, shared.parameters)
-            self._changes[family] = change_p_values(sums, baselines[family[0]])
+        for family, pool in zip(progress(new, "Testing"), self._pools(new, "pooled")) if new else ():
+            self._changes[family] = change_p_values(self._sums(family, pool), baselines[family[0]])
         p_values = [self._changes[family] for family in families]
         return np.reshape(p_values, (len(families), len(self.rows.sizes)))
 

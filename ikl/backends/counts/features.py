@@ -62,6 +62,12 @@ class Features:
         other.whole = View(other, slice(None))
         return other
 
+    def at(self, rows: np.ndarray) -> Self:
+        """These features of some cells."""
+        other = self.on(self.sample.take(rows))
+        other.given = self.given[:, rows]
+        return other
+
     def condition(self, depths: np.ndarray | None) -> None:
         """Give every family these depths from now on."""
         curves = [] if self.depth is None or depths is None else list(self.depth(depths))

@@ -63,7 +63,8 @@ class Imputation:
             _run(chain)
         if len(rows) < cells:
             chain, rows = self._extended(chain, rows, self._order), self._order
-            chain.advance(refit=False)
+            if genes < FITS:  # among more, the posterior is normal and the jump was a draw
+                chain.advance(refit=False)
         return np.exp(chain.logs[np.argsort(rows)])
 
     def _best(self, sample: Sample, level: np.ndarray) -> Chain:

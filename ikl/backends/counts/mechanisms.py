@@ -1,7 +1,7 @@
 """Fitting families to pools of environments, and to single ones."""
 
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
@@ -14,6 +14,7 @@ INFLATED = 4.0  # a node's excess zeros get slopes if π lies two standard error
 # An environment gets a fit of its own where the second-order estimate of its term passes these nats in all, and
 # the third order may pass these per cell.
 CLEAR, COARSE = 8.0, 0.003
+PILOT, LARGE = 8192, 32_768  # a pool with the larger number of rows is first fitted to about the smaller
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,16 +34,16 @@ class Shared:
 class Mechanisms:
     """Every fit starts from its node's fit with no parents, so fit one node's families in a row."""
 
-    def __init__(self, features: Features) -> None:
-        self.features, self.cells = features, features.sample
+    def __init__(self, features: Features, piloted: bool = True) -> None:
+        self.features, self.cells, self._piloted = features, features.sample, piloted
         self._parentless, self._prior = lru_cache(4)(self._fit_parentless), cache(features.prior)
         self._starts: dict[tuple[int, bytes | int, bool], np.ndarray] = {}
         self.view = lru_cache(2)(self._view_of)
         self.inflation = cache(self._inflation)
 
-    def __reduce__(self) -> tuple[type, tuple[Features], dict[str, object]]:
+    def __reduce__(self) -> tuple[type, tuple[Features, bool], dict[str, object]]:
         """Cached functions cannot be pickled, so a copy makes its own."""
-        return Mechanisms, (self.features,), {"_starts": self._starts}
+        return Mechanisms, (self.features, self._piloted), {"_starts": self._starts}
 
     def weights(self, pool: np.ndarray) -> np.ndarray:
         """The weight of a row in each environment. They add up to the rows that the mixture is worth."""
@@ -60,6 +61,19 @@ class Mechanisms:
             return self.features.whole, weights
         return View(self.features, np.flatnonzero(weights)), weights[weights > 0]
 
+    @cached_property
+    def _pilot(self) -> "Mechanisms":
+        """Fits to an even share of every environment's rows."""
+        sizes = self.cells.sizes
+        step = min(sizes.sum() // PILOT, LARGE // 1024)
+        rows = self.cells.rows([np.arange(0, n, min(step, n - 1)) for n in sizes])
+        return Mechanisms(self.features.at(rows), piloted=False)
+
+    def _large(self, pool: bytes | int) -> bool:
+        if isinstance(pool, int) or not self._piloted:
+            return False
+        return bool(self.cells.sizes[np.frombuffer(pool, bool)].sum() > LARGE)
+
     def untargeted(self, node: int) -> bytes:
         """The mask of the environments that leave a node alone, or of all if none does."""
         pool = ~self.cells.targets[node]
@@ -68,6 +82,8 @@ class Mechanisms:
     def _inflation(self, node: int) -> float:
         """The information on a node's logit π with no parents, or 0 if it has no clear excess of zeros."""
         key = self.untargeted(node)
+        if self._large(key):
+            return self._pilot.inflation(node) * float(self.cells.sizes.sum() / self._pilot.cells.sizes.sum())
         information = self._parentless(node, key, False).information(weights=self.view(key)[1])[0]
         variance = np.linalg.inv(information + np.diag(self._prior(0, False)[0].precision))[-2, -2]
         return float(1 / variance) if 0 < INFLATED * variance < 1 else 0.0
@@ -94,8 +110,17 @@ class Mechanisms:
 
     def fit(self, family: Family, pool: bytes | int) -> Regression:
         """A family's regression on the rows of a pool's mask or of one environment."""
-        (node, parents), inflated = family, self.inflation(family[0]) > 0
-        (view, weights), base = self.view(pool), self._parentless(node, pool, inflated)
+        (node, parents), (view, weights) = family, self.view(pool)
+        if self._large(pool):
+            rough, fewer = self._pilot.fit(family, pool), self._pilot.view(pool)[1]
+
+            def guide(parameters: np.ndarray) -> np.ndarray:
+                matrix = Regression(rough.response, rough.x, parameters).information(weights=fewer)[0]
+                return np.asarray(matrix * weights.sum() / fewer.sum())
+
+            return fitted(view.at(family, rough.parameters), weights, self.prior(family)[0], guide)
+        inflated = self.inflation(node) > 0
+        base = self._parentless(node, pool, inflated)
         x = view.features(family)
         wider = base.extended(x, len(x) - len(parents) if inflated else 1)
         return fitted(wider, weights, self.prior(family)[0]) if parents else base
@@ -112,9 +137,8 @@ class Mechanisms:
         fit = self.everywhere(family, fit)
         return Sums(fit, self.prior(family)[0], cells.spans, self.weights(pool), cells.clusters)
 
-    def shared(self, family: Family, pool: np.ndarray) -> Shared:
-        """The same fit, summed up."""
-        sums = self.sums(family, pool)
+    def shared(self, family: Family, pool: np.ndarray, sums: Sums) -> Shared:
+        """What is kept of those sums."""
         drift = (sums.scores[~pool] / sums.sizes[~pool, None] @ sums.inverse).astype(np.float32)
         divergences, steps = sums.departures()
         refit = (divergences * sums.sizes > CLEAR) & (divergences * np.abs(steps).max(1) / 3 > COARSE)

@@ -22,7 +22,7 @@ class Network:
     """Each gene's family and mechanisms. It starts with no edges, and each fit starts from the one before."""
 
     def __init__(self, features: Features) -> None:
-        self.features, self._mechanisms = features, Mechanisms(features)
+        self.features, self._mechanisms = features, Mechanisms(features, piloted=False)
         self.families: list[Family] = [(node, ()) for node in range(len(features.sample.counts))]
         self._parameters: dict[tuple[Family, bytes | int], np.ndarray] = {}  # by pool
         genes, cells = features.sample.counts.shape

@@ -4,7 +4,7 @@ Its parameters are the slopes of η on all features, those of logit π on the fi
 feature is the constant.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,8 +14,10 @@ import numpy as np
 from ikl.backends.counts.likelihood import LIMIT, Evaluation, Response, information
 
 TOLERANCE = 0.5  # nats over all rows. A small step that gains less is taken on trust.
+TOLERANCE_EACH = 2e-5  # nats per row, if that is more
 SMALL_STEP = 0.5  # in any parameter. The information still serves after such a step.
 MAX_STEPS, MAX_HALVINGS, MAX_STEP = 60, 8, 2.0
+SHRINK = 0.9  # the most that one step takes off π or α
 LOG_ALPHA = (-14.0, 6.0)
 
 
@@ -118,8 +120,16 @@ def products(a: np.ndarray, b: np.ndarray, spans: Sequence[slice]) -> np.ndarray
     return np.array([a[:, at] @ b[:, at].T for at in spans], float)
 
 
-def fitted(start: Regression, weights: np.ndarray, prior: Prior) -> Regression:
-    """A regression that is one small step from the most probable one."""
+def fitted(
+    start: Regression,
+    weights: np.ndarray,
+    prior: Prior,
+    guide: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> Regression:
+    """A regression that is one small step from the most probable one. A `guide` gives about its information.
+
+    Steps are taken in π and α themselves. Their logs would creep towards a best value of 0.
+    """
 
     def loss(fit: Regression) -> float:
         return float(prior.penalties(fit.parameters).sum()) - float(
@@ -127,17 +137,23 @@ def fitted(start: Regression, weights: np.ndarray, prior: Prior) -> Regression:
         )
 
     fit, least, informed = start, loss(start), np.full(len(start.parameters), np.inf)
+    tolerance, logs = max(TOLERANCE, TOLERANCE_EACH * float(weights.sum())), [len(start.x), -1]
     for _ in range(MAX_STEPS):
+        off = fit.parameters - prior.mean
         if np.abs(fit.parameters - informed).max() > SMALL_STEP:
-            informed = fit.parameters
-            inverse = np.linalg.inv(fit.information(weights=weights)[0] + np.diag(prior.precision))
-        gradient = fit.gradient(weights) - prior.precision * (fit.parameters - prior.mean)
+            informed, curvature = fit.parameters, prior.precision.copy()
+            curvature[logs] *= 1 - np.minimum(off[logs], 0)
+            matrix = fit.information(weights=weights)[0] if guide is None else guide(informed)
+            inverse = np.linalg.inv(matrix + np.diag(curvature))
+        gradient = fit.gradient(weights) - prior.precision * off
         step = inverse @ gradient
-        if gradient @ step < 2 * TOLERANCE and np.abs(step).max() < SMALL_STEP:
+        if gradient @ step < 2 * tolerance and np.abs(step).max() < SMALL_STEP:
             break
-        step /= max(np.abs(step).max() / MAX_STEP, 1)
+        step /= max(np.abs(step).max() / MAX_STEP, -step[logs].min() / SHRINK, 1)
         for _ in range(MAX_HALVINGS):
-            trial = Regression(fit.response, fit.x, fit.parameters + step)
+            parameters = fit.parameters + step
+            parameters[logs] = fit.parameters[logs] + np.log1p(step[logs])
+            trial = Regression(fit.response, fit.x, parameters)
             # A step that gains far less than it promises has overshot, and would swing back.
             if (lower := loss(trial)) < least - gradient @ step / 8:
                 break
