@@ -12,6 +12,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 PEERS = ["gaussian", "categorical", "counts", "exact", "falsify", "real", "vae"]
+TABLES = ["interfaces", "growth"]
 DATA = Path(os.environ["IKL_TEST_DATA"]) if os.environ.get("IKL_TEST_DATA") else None
 
 
@@ -35,30 +36,15 @@ def peer_rows(part):
         print(f"| {' | '.join(cells)} | {verdict} | {peak} |", flush=True)
 
 
-def interfaces(_):
-    from tests.benchmarks.interfaces import times
-
-    print("\n| Seconds | Small | Large |\n|---|---:|---:|")
-    for what, (small, large) in times(DATA).iterrows():
-        print(f"| {what} | {small:.2g} | {large:.2g} |")
-
-
-def growth(_):
-    from tests.benchmarks import categorical
-    from tests.benchmarks.interfaces import growth
-
-    print("\nTimes longer for ten times as many:")
-    print("Gaussian", {what: round(ratio, 1) for what, ratio in growth().items()})
-    if DATA is not None:
-        print(
-            "categorical", {what: round(ratio, 1) for what, ratio in dict(categorical.growth(DATA)).items()}
-        )
+def own_table(part):
+    importlib.import_module(f"tests.benchmarks.{part}").main(DATA)
 
 
 def main(parts):
-    print(
-        "| Work | Peer | ikl | Peer's time | Ratio | Goal | Our peak memory |\n|---|---|---:|---:|---:|---:|---:|"
-    )
+    if set(parts) - set(TABLES):
+        print(
+            "| Work | Peer | ikl | Peer's time | Ratio | Goal | Our peak memory |\n|---|---|---:|---:|---:|---:|---:|"
+        )
     for part in parts:
         if DATA is None and part in ("categorical", "counts", "exact", "falsify", "real"):
             print(f"{part}: skipped, since IKL_TEST_DATA is not set", flush=True)
@@ -66,10 +52,10 @@ def main(parts):
         sys.stdout.flush()
         with ProcessPoolExecutor(1, get_context("fork")) as pool:
             try:
-                pool.submit({"interfaces": interfaces, "growth": growth}.get(part, peer_rows), part).result()
+                pool.submit(own_table if part in TABLES else peer_rows, part).result()
             except ImportError as error:
                 print(f"{part}: skipped, since {error.name} is not installed", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or [*PEERS, "interfaces", "growth"])
+    main(sys.argv[1:] or [*PEERS, *TABLES])

@@ -1,4 +1,4 @@
-"""Time `ikl.compare` on categorical samples beside pyAgrum's learner, and its growth with the input."""
+"""Time `ikl.compare` on categorical samples beside pyAgrum's learner."""
 
 from functools import partial
 
@@ -77,11 +77,3 @@ def rows(data):
             "target": 3,
             "again": partial(ours, *inputs),
         }
-
-
-def growth(data):
-    """How many times longer ten times the rows, the environments or the candidates take."""
-    base = {"size": 10_000, "environments": 11, "candidates": 300}
-    seconds = timed(ours, *job(data, **base), repeats=2)[0]
-    for name, amount in base.items():
-        yield name.replace("size", "rows"), timed(ours, *job(data, **base | {name: 10 * amount}))[0] / seconds

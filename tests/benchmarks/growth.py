@@ -112,7 +112,7 @@ def cell(estimator, dimension):
     return f"{time:.1f} / {memory:.1f} at {10 * size:,}: {large[0]:.2g} s, {large[1]:,.0f} MB{missed}"
 
 
-def main(estimators=SIZES):
+def main(_, estimators=SIZES):
     print(f"\n| Times the time / memory | {' | '.join(map(str.title, BASE))} |\n|---|{'---|' * len(BASE)}")
     for estimator in estimators:
         case(estimator, **BASE)()  # imports
@@ -120,4 +120,4 @@ def main(estimators=SIZES):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or SIZES)
+    main(None, sys.argv[1:] or SIZES)
