@@ -159,6 +159,10 @@ class _Residuals:
         left = np.maximum(total - explained, np.minimum(errors @ weights + TINY, total) / 2)
         rates = np.divide(np.log(total / left) / 2, explained, np.zeros_like(total), where=explained != 0)
         nats = np.bincount(self._env[at], rates @ products * self._weights[at], len(self.sizes))
+        # Noise in what is left lowers its logarithm on average. With few rows in many environments that would pass
+        # for a gain. Its relative variance is 2 / n times the share that the fit's own noise adds to the errors.
+        noise = 2 * (weights @ weights) * np.clip(errors @ weights / left - 1, -1, 1)
+        nats[np.unique(self._env[at])] -= noise.sum() / 4
         return Gain(nats, ((1 / total) @ squares - (1 / left) @ errors).astype(float) / 2)
 
 

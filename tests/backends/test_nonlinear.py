@@ -14,6 +14,7 @@ from ikl.backends.nonlinear.backend import Nonlinear
 from ikl.backends.nonlinear.noise import Noise, blend
 from ikl.backends.nonlinear.smoother import Smoother
 from ikl.backends.workers import Workers
+from ikl.scoring.linear_term import _Residuals
 from tests.benchmarks.nonlinear_worlds import KINDS, world
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -437,6 +438,14 @@ def test_only_few_rows_are_called_too_few(rows):
     envs = ikl.Environments({"obs": pd.DataFrame({"x": x, "y": x + noise})}, {"obs": []})
     notes = ikl.score(envs, [("x", "y")], estimator="nonlinear").notes
     assert any("Too few rows" in note for note in notes) == (rows == 100)
+
+
+def test_noise_in_many_small_environments_gives_the_reference_no_gain():
+    rng = np.random.default_rng(20)
+    made = backend({e: rng.normal(size=(20, 6)) for e in range(800)})
+    sample = _Residuals(made.rows, rng.normal(size=(6, 16_000)).astype(np.float32))
+    gain = sample.own_slopes(sample.shared_slopes())
+    assert abs(gain.nats.mean()) < 2.5 * sample.variance(gain.rows, sample.sizes) ** 0.5 < 0.04
 
 
 def test_projection_points_to_the_gaussian_estimator():
