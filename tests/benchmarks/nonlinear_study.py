@@ -91,14 +91,15 @@ def spread(repeats=20):
         print(kind, dict(zip(list(graphs)[1:], ratios.round(2).tolist())), flush=True)
 
 
-def halves(repeats=12):
-    """Paired errors on Sachs, and the real spread between disjoint halves of the rows."""
+def halves(repeats=50, first=300):
+    """Paired errors on Sachs, over the real spread between disjoint halves of the rows."""
     envs, graphs = sachs()
-    graphs = {name: graphs[name] for name in ("mooij", "bnlearn", "consensus")}
-    splits = (envs.split(0.5, seed=100 + seed) for seed in range(repeats))
+    graphs = {"mooij": graphs["mooij"]} | graphs
+    splits = (envs.split(0.5, seed=first + seed) for seed in range(repeats))
     found = np.array([[list(paired(half, graphs)) for half in pair] for pair in splits])
     errors, seen = found[..., 1].mean((0, 1)), np.sqrt(found[..., 0].var(1, ddof=1).mean(0))
     print("Sachs", list(graphs), "errors", errors.round(3), "spread", seen.round(3))
+    print("ratios", (errors / seen).round(2), f"each ± {(2 * repeats) ** -0.5:.0%}")
 
 
 def ties(repeats=10, first=200):

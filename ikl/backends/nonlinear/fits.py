@@ -32,10 +32,12 @@ class Fits:
         self._hints: dict[Family, np.ndarray] = {}
 
     def run(self, function: Callable[[FoldedRows, Any], T], items: list[Any], verb: str) -> Iterator[T]:
-        """Results in order, from the cluster or this machine's cores, with a bar if a terminal has to wait."""
-        if len(items) < 2:
-            return self._workers.map(function, items)
-        made = spread(function, self.table, items) if client() else self._workers.map(function, items)
+        """Results in order, from the cluster or this machine's cores."""
+        made = (
+            spread(function, self.table, items)
+            if len(items) > 1 and client()
+            else self._workers.map(function, items)
+        )
         return progress(made, verb, len(items))
 
     def pooled(self, family: Family) -> Job:

@@ -18,7 +18,7 @@ SPLINES = 5
 PRODUCTS = 6
 CLASSES = 12
 TOGETHER = 40_000  # residuals that are worked on at once: more would leave the processor's cache
-KEPT = 128  # columns whose features are kept
+KEPT = 1024  # columns whose features are kept
 
 
 class _Child(NamedTuple):
@@ -47,8 +47,17 @@ class RoughFits:
 
     def __init__(self, table: FoldedRows, at: np.ndarray) -> None:
         self.table, self.at = table, at
+        self._whole: tuple[RoughFits, np.ndarray] | None = None
         self._features: Recent[np.ndarray] = Recent(KEPT)
         self._children: Recent[_Child] = Recent(KEPT)
+
+    def within(self, envs: np.ndarray) -> "RoughFits":
+        """The same on the rows of some environments, with the features cut from these."""
+        if len(some := np.flatnonzero(envs[self.table.env[self.at]])) == len(self.at):
+            return self
+        part = RoughFits(self.table, self.at[some])
+        part._whole = self, some
+        return part
 
     def losses(self, node: int, parent_sets: Sequence[tuple[int, ...]]) -> np.ndarray:
         """A node's loss under each set of parents, up to a constant."""
@@ -74,7 +83,8 @@ class RoughFits:
 
     def _child(self, node: int) -> _Child:
         response = self.table.response(node)
-        classes = np.unique(response.classes[self.at], return_inverse=True)[1]
+        classes = response.classes[self.at]
+        classes = (np.bincount(classes) > 0).cumsum()[classes] - 1
         classes = classes * min(classes.max() + 1, CLASSES) // (classes.max() + 1)
         indicators = (classes == np.arange(classes.max() + 1)[:, None]).astype(np.float32)
         continuous = np.flatnonzero(response.continuous[self.at])
@@ -88,6 +98,8 @@ class RoughFits:
 
     def _whitened(self, column: int) -> np.ndarray:
         """The plain values, and then orthonormal functions from smooth to rough."""
+        if self._whole:
+            return self._whole[0]._parent(column).take(self._whole[1], 1)
         basis = self.table.basis(column)
         blocks = [basis.plain[None], basis.line[None], *basis.extras]
         blocks.append(basis.smooth[: SPLINES if self.table.states[column] is None else CLASSES])
