@@ -13,6 +13,7 @@ import pandas as pd
 
 from ikl.core import streams
 from ikl.core.columns import is_number
+from ikl.core.count_shape import shaped_like_counts
 from ikl.core.names import Name
 
 # Columns that a reader adds when it leaves genes out: each cell's total count, and its unit.
@@ -175,29 +176,6 @@ def _sizes(values: np.ndarray, form: Form, units: np.ndarray | None) -> tuple[np
     if units is None or not form.normalised:
         return sizes, form.errors(sizes)
     return sizes / units[:, None], 2 * form.errors(sizes) / units[:, None]
-
-
-def shaped_like_counts(counts: np.ndarray) -> bool:
-    """Whether whole numbers are spread as counts are, and not as codes, ratings or rounded measurements.
-
-    Counts reach 0, vary at least as much as a Poisson's do, and fade out to the right with no ceiling.
-    """
-    counts = counts[:, counts.any(0)]
-    if len(counts) < 100 or counts.max(initial=0) < 4 or (counts.min(0) == 0).mean() < 0.5:
-        return False
-    if np.median(np.gcd.reduce(counts.clip(max=2**53).astype(np.int64))) > 1:  # rounded, as to fives
-        return False
-    dispersion = counts.var(0) / counts.mean(0)
-    if dispersion.min() < 0.5 or np.median(dispersion) < 0.9:
-        return False
-    # How many values a Poisson tail would have put one above the largest.
-    top = counts.max(0)
-    last, before = (counts == top).sum(0), (counts == top - 1).sum(0)
-    missing = last * last / np.maximum(before, last) * top / (top + 1)
-    apart = (counts - counts.sum(0) / (counts > 0).sum(0)) * (counts > 0)
-    varied = apart.any(0)
-    skew = (apart**3).sum(0)[varied] * np.sqrt((counts > 0).sum(0)[varied]) / (apart**2).sum(0)[varied] ** 1.5
-    return bool(missing.max() < 20 and missing.mean() < 3 and varied.any() and np.median(skew) > 0.2)
 
 
 def _partial_correlations(values: np.ndarray) -> np.ndarray:

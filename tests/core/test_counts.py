@@ -9,6 +9,7 @@ from scipy import sparse
 
 import ikl
 from ikl.core import counts, streams
+from ikl.core.count_shape import shaped_like_counts
 from tests.count_worlds import screen
 
 LABELS = np.tile(["ctrl", "G0", "G1"], 200)
@@ -76,6 +77,8 @@ NOT_COUNTS = {
     "minutes, to the nearest five": lambda rng, shape: 5 * rng.lognormal(0.5, 1, shape).round(),
     "censored": lambda rng, shape: rng.normal(0, 1, shape).clip(0),
     "censored, to one decimal": lambda rng, shape: rng.normal(0, 1, shape).clip(0).round(1),
+    "whole, cut off at 0": lambda rng, shape: rng.normal(8, 9, shape).round().clip(0),
+    "sums of a questionnaire": lambda rng, shape: rng.normal(3, 4.5, shape).round().clip(0, 27),
     "censored, to two decimals": lambda rng, shape: rng.normal(1, 1, shape).clip(0).round(2),
     "small, to one decimal": lambda rng, shape: rng.exponential(0.4, shape).round(1),
     "logs of shares, to two decimals": lambda rng, shape: np.log1p(
@@ -90,6 +93,13 @@ def test_other_numbers_are_no_counts(name):
     for seed in range(5):
         values = NOT_COUNTS[name](np.random.default_rng(seed), (600, 3 + 4 * seed))
         assert not ikl.Environments.from_frame(frame(values), "env").counts
+
+
+@pytest.mark.parametrize(("level", "seen"), [(-1.5, 1), (0, 0.7), (2, 0.7), (1, 1)])
+def test_counts_in_a_plain_table_are_counts(level, seen):
+    for seed in range(4):
+        assert shaped_like_counts(screen(seed, 4 + 3 * seed, level=level, seen=seen)[0].X.astype(float))
+        assert shaped_like_counts(np.random.default_rng(seed).poisson(3 + level, (2000, 1 + seed)))
 
 
 def test_categories_that_are_asked_for_stay_categories():
