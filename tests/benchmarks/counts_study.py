@@ -1,7 +1,7 @@
 """The figures on counts in the manual: python -m tests.benchmarks.counts_study [PART...].
 
-The parts are `truth`, `independent`, `measurement`, `shuffled`, `paired` and `screen`. The fourth and fifth need
-IKL_TEST_DATA, and the last 2 GB in the temporary folder.
+The parts are `truth`, `power`, `independent`, `measurement`, `shuffled`, `paired` and `screen`. `shuffled` and
+`paired` need IKL_TEST_DATA, and `screen` 2 GB in the temporary folder.
 """
 
 import os
@@ -12,13 +12,14 @@ import time
 from pathlib import Path
 
 import anndata
+import networkx as nx
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 import ikl
 from tests.benchmarks.scale import alone, network
-from tests.count_worlds import log_normalised, screen
+from tests.count_worlds import log_normalised, screen, with_true_depth
 from tests.worlds import edited
 
 FIRST = int(os.environ.get("IKL_FIRST_SEED", 1000))
@@ -28,6 +29,8 @@ WORLDS = {
     "dropouts and depth, 10 of 200 genes": {"seen": 0.7, "depth": 0.5, "bystanders": 190},
     "dropouts and depth, all 30 genes": {"seen": 0.7, "depth": 0.5, "genes": 30},
     "dropouts and depth, all 10 genes": {"seen": 0.7, "depth": 0.5},
+    "depth, all 10 genes, high counts": {"depth": 0.5, "level": 2},
+    "the same, parents act per unit of depth": {"depth": 0.5, "level": 2, "relative": True},
 }
 
 
@@ -40,6 +43,25 @@ def truth(worlds=20):
         scores = [scored(*screen(seed, **options)) for seed in range(FIRST, FIRST + worlds)]
         refuted, mean = sum(s.p_value < 0.05 for s in scores), np.mean([s.value for s in scores])
         print(f"{name}: refuted in {refuted} of {worlds}, mean {mean:.3f}", flush=True)
+
+
+def power(worlds=20):
+    """How often one missing or reversed edge is refuted, given the imputed depth and given the true one."""
+    refuted = []
+    for seed in range(FIRST, FIRST + worlds):
+        cells, graph = screen(seed, seen=0.7, depth=0.5)
+        edges = list(graph.edges)
+        wrong = {f"missing {edge}": [e for e in edges if e != edge] for edge in edges[::2]}
+        turned = {f"reversed {edge}": [e[::-1] if e == edge else e for e in edges] for edge in edges[1::2]}
+        wrong |= {
+            name: some for name, some in turned.items() if nx.is_directed_acyclic_graph(nx.DiGraph(some))
+        }
+        graphs = {name: ikl.Graph(some, graph.nodes) for name, some in wrong.items()}
+        for depth in None, "depth":
+            envs = ikl.Environments.from_frame(with_true_depth(cells), "perturbation", depth=depth)
+            p_values = ikl.compare(envs, graphs).table.p_value
+            refuted += [(depth or "imputed", name.split()[0], p < 0.05) for name, p in p_values.items()]
+    print(pd.DataFrame(refuted).groupby([1, 0])[2].agg(["mean", "size"]), flush=True)
 
 
 def independent(worlds=2):
@@ -151,7 +173,7 @@ def large_screen(genes=1000, total=1_000_000):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (truth, independent, measurement, shuffled, paired)}
+    parts = {part.__name__: part for part in (truth, power, independent, measurement, shuffled, paired)}
     parts["screen"] = large_screen
     for name in sys.argv[1:] or parts:
         parts[name]()
