@@ -45,7 +45,7 @@ def truth(worlds=20):
         print(f"{name}: refuted in {refuted} of {worlds}, mean {mean:.3f}", flush=True)
 
 
-def power(worlds=20):
+def power(worlds=10):
     """How often one missing or reversed edge is refuted, given the imputed depth and given the true one."""
     refuted = []
     for seed in range(FIRST, FIRST + worlds):

@@ -1,8 +1,10 @@
 """Family statistics from zero-inflated negative binomial regressions."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import cached_property, lru_cache, partial
 from itertools import chain
+from typing import cast
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from ikl.backends.counts.regression import Regression
 from ikl.backends.counts.sums import Sums
 from ikl.backends.gaussian.model import GaussianModel
 from ikl.backends.layout import Family, Pool
+from ikl.backends.rows import Rows
 from ikl.core.counts import Form
 from ikl.core.environments import Environments
 from ikl.core.errors import IKLError
@@ -141,6 +144,11 @@ class Counts(SampleBackend):
                     pull = self._mechanisms.weights(pools[f]) * self.rows.sizes
                     slab[f] += pull.repeat(counts) * (drift.sum(0) @ regression.scores)
             yield from ((env, slab[:, at].astype(float)) for env, at in spans.items())
+
+    def on_rows(self, rows: Rows) -> "Counts":
+        other = copy(self)
+        other.rows = cast(Cells, rows)
+        return other
 
     def residuals(self, families: Sequence[Family], own: np.ndarray) -> list[np.ndarray]:
         shared, fits = self._shared(families, "pooled"), self._own(families, own)

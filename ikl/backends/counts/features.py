@@ -65,7 +65,7 @@ class Features:
     def at(self, rows: np.ndarray) -> Self:
         """These features of some cells."""
         other = self.on(self.sample.take(rows))
-        other.given = self.given[:, rows]
+        other.given = self.given.take(rows, 1)
         return other
 
     def condition(self, depths: np.ndarray | None) -> None:
@@ -100,6 +100,7 @@ class View:
         self.rows, self._features, self._counts = rows, features, features.sample.counts
         self._curves: dict[int, np.ndarray] = {}
         self._node: tuple[int, Response] | None = None
+        self._given: tuple[np.ndarray, np.ndarray] | None = None  # of all rows, and of these
 
     def _of_parent(self, parent: int) -> np.ndarray:
         if (curves := self._curves.get(parent)) is None:
@@ -116,7 +117,9 @@ class View:
 
     def features(self, family: Family) -> np.ndarray:
         """A family's features by row."""
-        given, curves = self._features.given[:, self.rows], list(map(self._of_parent, family[1]))
+        if self._given is None or self._given[0] is not self._features.given:
+            self._given = self._features.given, np.ascontiguousarray(self._features.given[:, self.rows])
+        given, curves = self._given[1], list(map(self._of_parent, family[1]))
         return (
             np.concatenate([given, *(c[:1] for c in curves), *(c[1:] for c in curves)]) if curves else given
         )

@@ -92,19 +92,15 @@ class Mechanisms:
         """See `Features.prior`."""
         return self._prior(len(family[1]), self.inflation(family[0]) > 0)
 
-    def start(self, node: int, pool: bytes | int, means: np.ndarray) -> np.ndarray:
-        """A first guess at a node's parameters with no parents, from the `means` of their prior."""
-        (view, weights), start = self.view(pool), means.copy()
-        start[0] = np.log((weights @ self.cells.counts[node][view.rows] + 0.1) / weights.sum())
-        if self.features.depth is not None:
-            start[self.features.width - 2] = 1
-        return start
-
     def _fit_parentless(self, node: int, pool: bytes | int, inflated: bool) -> Regression:
         (view, weights), prior = self.view(pool), self._prior(0, inflated)[0]
         if (known := self._starts.get((node, pool, inflated))) is not None:
             return view.at((node, ()), known)
-        fit = fitted(view.at((node, ()), self.start(node, pool, prior.mean)), weights, prior)
+        start = prior.mean.copy()
+        start[0] = np.log((weights @ self.cells.counts[node][view.rows] + 0.1) / weights.sum())
+        if self.features.depth is not None:
+            start[self.features.width - 2] = 1
+        fit = fitted(view.at((node, ()), start), weights, prior)
         self._starts[node, pool, inflated] = fit.parameters
         return fit
 

@@ -49,12 +49,17 @@ class Network:
         if self.offset:
             prior = Prior(*np.array(prior))
             prior.mean[width - 2], prior.precision[width - 2 : width] = 1, OFFSET * len(weights)
-        if (start := self._parameters.get((family, pool))) is None:
+        known = self._parameters
+        if ((node, ()), pool) not in known:
+            first = mechanisms.fit((node, ()), pool)
+            known[(node, ()), pool] = first.parameters
+            if not (family[1] or self.offset):
+                return first
+        if (start := known.get((family, pool))) is None:
             start = np.zeros(len(slopes))
-            alone = self._parameters.get(((node, ()), pool))
-            start[~slopes] = mechanisms.start(node, pool, prior.mean[~slopes]) if alone is None else alone
+            start[~slopes] = known[(node, ()), pool]
         fit = fitted(view.at(family, start), weights, prior)
-        self._parameters[family, pool] = fit.parameters
+        known[family, pool] = fit.parameters
         return fit
 
     def _fit_all(self, family: Family) -> Regression:
