@@ -128,6 +128,19 @@ def test_zero_inflation_has_no_spike():
     assert loss(on * level, x) == pytest.approx(exact, abs=0.02)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_limit_of_detection_costs_a_parent_none_of_its_worth(sign):
+    x, noise = np.random.default_rng(21).normal(size=(2, 2 * N))
+    y, limit = x / 2 + noise, -2.0  # 4% of the rows lie below it
+
+    def exact(law):
+        return -np.where(y > limit, law.logpdf(y), law.logcdf(limit)).mean()
+
+    seen = sign * np.maximum(y, limit)
+    worth = exact(stats.norm(0, 1.25**0.5)) - exact(stats.norm(x / 2))
+    assert loss(seen) - loss(seen, x) == pytest.approx(worth, abs=0.01)
+
+
 def test_rounding_changes_little():
     x, noise = np.random.default_rng(5).normal(size=(2, N))
     assert loss((x * x + noise).round(1), x) == pytest.approx(loss(x * x + noise, x), abs=0.01)

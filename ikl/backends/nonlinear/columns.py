@@ -14,6 +14,7 @@ LOW = 4  # functions of one parent in an interaction
 LEVELS = 64  # a categorical parent's rarer states share one effect
 ATOM = 0.1  # the share of rows that gives a tied value a probability of its own
 ATOMS = 8
+PILED = 3  # times as dense as the next rows
 
 
 @dataclass(frozen=True)
@@ -165,11 +166,11 @@ def measured_response(x: np.ndarray, env: np.ndarray, held: np.ndarray, rng: np.
     below, above = _cells(values)
     if counts[counts > 1].sum() > 0.9 * len(which):  # on a lattice, a probability per cell is a density
         offset[free] = np.where(place < len(atoms), -np.log(below + above), 0.0)[which]
-    x = x.copy()
+    tied, x = x, x.copy()
     x[free] += np.where(
         counts[which] > 1, rng.random(len(which)) * (below + above)[which] - below[which], 0.0
     )
-    return Response(classes, continuous, _scales(x, env, continuous), offset, held)
+    return Response(classes, continuous, _scales(x, tied, env, continuous), offset, held)
 
 
 def _atoms(which: np.ndarray, counts: np.ndarray, env: np.ndarray) -> np.ndarray:
@@ -191,11 +192,46 @@ def _cells(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.minimum(halves[:-1], 2 * halves[1:]), np.minimum(halves[1:], 2 * halves[:-1])
 
 
-def _scales(x: np.ndarray, env: np.ndarray, rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+def _pile(tied: np.ndarray, spread: np.ndarray) -> int:
+    """The number of rows that pile up on the lowest few values, as at a limit of detection; or 0."""
+    if np.count_nonzero(tied == tied.min()) < 5:
+        return 0
+    counts, spread = np.unique(tied, return_counts=True)[1][:3], np.sort(spread)
+    for count, pile in zip(counts[::-1], counts.cumsum()[::-1]):
+        if (
+            count >= 5
+            and 4 * pile < len(tied)
+            and np.ptp(spread[pile : 2 * pile]) > PILED * np.ptp(spread[:pile])
+        ):
+            return int(pile)
+    return 0
+
+
+def _levelled(
+    values: np.ndarray, jacobian: np.ndarray, side: int, pile: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """A pile at one end, spread beyond it as a tail that starts as dense as the next rows lie.
+
+    Only some fits would catch its spike, and by luck. Their losses would then vary more than their rows show.
+    """
+    values, jacobian = side * values, jacobian.copy()
+    at, after = np.split(np.argsort(values)[: 2 * pile], 2)
+    width, before = np.ptp(values[after]), np.ptp(values[at] / np.exp(jacobian[at].mean()))
+    ranks = (np.arange(pile) + 0.5) / pile
+    values[at] = values[after[0]] + width * np.log(ranks)
+    jacobian[at] = np.log(width / before / ranks) if before else jacobian[at]
+    return side * values, jacobian
+
+
+def _scales(
+    x: np.ndarray, tied: np.ndarray, env: np.ndarray, rows: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
     if not rows.any():
         return []
-    scales = []
+    scales, piles = [], [(side, _pile(side * tied[rows], side * x[rows])) for side in (1, -1)]
     for option in filter(None, [rescaled(x[rows], env[rows]), (x[rows], np.zeros(rows.sum()))]):
+        for side, pile in piles:
+            option = _levelled(option[0], option[1], side, pile) if pile else option
         values, jacobian = np.zeros((2, len(x)))
         values[rows], jacobian[rows] = standardised(option[0]), option[1] - np.log(option[0].std() or 1.0)
         scales.append((values, jacobian))

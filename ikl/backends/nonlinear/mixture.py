@@ -14,6 +14,7 @@ from ikl.backends.bases import quadratics
 
 PARTS = 3  # the folds are merged into this many, since each takes a fit of its own
 TRAINING = 4000  # rows behind one fit
+SEEDED = 600  # rows that the components' seeds are picked from
 STEPS = (0.125,) * 10 + (0.25,) * 4 + (0.5,) * 2 + (1.0,) * 2  # the share of those rows in each EM step
 RELEVANCE = 3  # rows' worth of a shared component in one that is adapted to an environment
 ADAPTING = 2  # EM steps
@@ -76,8 +77,10 @@ def fit_mixture(
     chosen = np.array([rng.choice(pool, size, replace=False) for pool in pools])
     features = np.array([quadratics(points.take(at, 1)) for at in chosen], np.float32)
     weights = (weights[chosen] / weights[chosen].mean(1, keepdims=True)).astype(np.float32)
-    # The rows are in random order, so the first are seeds.
-    seeds, shape = features[:, 1 : dim + 1, :components].mT.astype(float), (PARTS, components)
+    # Seeds at even ranks of the first coordinate give each cluster its share, so less is left to luck.
+    some, shape = features[:, 1 : dim + 1, :SEEDED].astype(float), (PARTS, components)
+    ranks = (2 * np.arange(components) + 1) * some.shape[2] // (2 * components)
+    seeds = np.take_along_axis(some, some[:, :1].argsort()[..., ranks], 2).mT
     covariances = np.broadcast_to(np.eye(dim) * 0.5 * components ** (-1 / dim), (*shape, dim, dim))
     fit = np.ones(shape), seeds, covariances
     for step, fraction in enumerate(STEPS):
