@@ -15,7 +15,7 @@ from tests.benchmarks import nonlinear_worlds
 from tests.benchmarks.timing import cpu_timed
 from tests.worlds import bent, categorical_world, edited, gaussian_model, random_dag, shuffled
 
-SEEDS = range(100, 110)
+SEEDS = range(101, 111)
 
 
 def standardised_world(nodes, seed, size=1000):
@@ -39,7 +39,7 @@ def by_gies(envs):
     return ikl.Graph(edges, names, lines)
 
 
-def peer(worlds=((20, 5), (30, 1), (50, 1))):
+def peer(worlds=((20, 5), (30, 3), (50, 3))):
     """Distances are between interventional essential graphs."""
     ikl.refine(standardised_world(5, 0)[1])  # imports
     for nodes, repeats in worlds:
@@ -78,7 +78,7 @@ def discrete_world(rng, seed):
 
 def edits():
     """How often a graph five random edits from the truth is restored, and the truth left alone."""
-    for world, seeds in [(discrete_world, range(3000, 3100)), (curved_world, SEEDS)]:
+    for world, seeds in [(discrete_world, range(5000, 5100)), (curved_world, SEEDS)]:
         restored = alone = 0
         for seed in seeds:
             truth, envs = world(rng := np.random.default_rng(seed), seed)
