@@ -77,3 +77,26 @@ def ruled_out(evidence: np.ndarray, edges: int, wrong: int) -> np.ndarray:
     out = np.zeros(len(order), bool)
     out[order] = np.logical_and.accumulate(enough)
     return out
+
+
+def coincidences(backend: SampleBackend, graph: Sequence[Family], edges: Sequence[Pair]) -> np.ndarray:
+    """Per edge of `graph`, the nats that it costs to fit its effect afresh where the child alone is a target.
+
+    A loss lets a target's mechanism be anything, so it overlooks one that has changed just as the reverse edge
+    predicts. That costs the BIC of the edge's parameters, unless it is cheaper to say that the experiment cut the
+    edge, or did nothing.
+    """
+    causes, effects = backend.layout.targets[np.array(edges).T]
+    alone, found = effects & ~causes, np.zeros(len(edges))
+    if not len(asked := np.flatnonzero(alone.any(1) & ~effects.all(1))):
+        return found
+    larger = [graph[edges[at][1]] for at in asked]
+    smaller = [(node, toggled(parents, edges[at][0])) for at, (node, parents) in zip(asked, larger)]
+    alone, rows = alone[asked], backend.rows.effective
+    entropies = backend.entropies(larger, alone)
+    with np.errstate(invalid="ignore"):
+        cut = backend.entropies(smaller, alone) - entropies
+        unchanged = backend.cross_entropies(larger, ~effects[asked]) - entropies
+    bic = np.outer(backend.sizes(larger) - backend.sizes(smaller), np.log(rows) / (2 * rows))
+    found[asked] = np.where(alone, np.fmin.reduce([cut, unchanged, bic]).clip(0), 0).mean(1)
+    return found

@@ -15,7 +15,14 @@ from ikl.core.text import count
 from ikl.graphs.members import BUDGET, INFINITE
 from ikl.graphs.order_search import OrderSearch, descends, toggled
 from ikl.scoring import own_cells
-from ikl.scoring.edge_evidence import EdgeTests, chance_units, edge_tests, evidence_against, ruled_out
+from ikl.scoring.edge_evidence import (
+    EdgeTests,
+    chance_units,
+    coincidences,
+    edge_tests,
+    evidence_against,
+    ruled_out,
+)
 from ikl.scoring.edits import Edit, Pair, edges_of, edit_path
 from ikl.scoring.joint_entropy import changed_cells
 from ikl.scoring.scorer import Scorer
@@ -49,14 +56,15 @@ class Mending:
         if scorer.sampled is None:
             return dict.fromkeys(edges, scorer.zero / 2)
         chance = chdtri(1, 2 * LEVEL) * chance_units(scorer.sampled)[np.array(edges)].max(1)
+        doubt = np.minimum(coincidences(scorer.sampled, self._start, edges), chance)
+
+        def alone(pairs: list[Pair]) -> np.ndarray:
+            lone, none = [(b, (a,)) for a, b in pairs], [(b, ()) for _, b in pairs]
+            return penalties(scorer, lone) - penalties(scorer, none)
+
         # An edge into a target has the higher penalty, which is no reason to turn it.
-        given = penalties(scorer, [(b, (a,)) for a, b in edges]) + penalties(
-            scorer, [(a, ()) for a, _ in edges]
-        )
-        turned = penalties(scorer, [(a, (b,)) for a, b in edges]) + penalties(
-            scorer, [(b, ()) for _, b in edges]
-        )
-        return dict(zip(edges, (chance + self._bias + (given - turned) / 2).tolist()))
+        evened = (alone(edges) - alone([(b, a) for a, b in edges])) / 2
+        return dict(zip(edges, (chance - doubt + self._bias + evened).tolist()))
 
     def _penalties(self, families: Sequence[Family]) -> np.ndarray:
         """A given edge was not picked from many, so it pays half, whichever way it points."""

@@ -78,7 +78,7 @@ def discrete_world(rng, seed):
 
 def edits():
     """How often a graph five random edits from the truth is restored, and the truth left alone."""
-    for world, seeds in [(discrete_world, range(5000, 5100)), (curved_world, SEEDS)]:
+    for world, seeds in [(discrete_world, range(6000, 6100)), (curved_world, SEEDS)]:
         restored = alone = 0
         for seed in seeds:
             truth, envs = world(rng := np.random.default_rng(seed), seed)

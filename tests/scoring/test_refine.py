@@ -264,7 +264,7 @@ def test_each_wrong_edge_lowers_the_evidence_that_the_next_one_needs():
     assert ruled_out(np.log([20.0, 40.0]), 30, 0).all()
 
 
-@pytest.mark.parametrize("seed", [3046, 3065, 3079])
+@pytest.mark.parametrize("seed", [3046, 3065, 3079, 5029])
 def test_a_reversal_into_a_target_is_undone_and_an_overfilled_table_buys_no_parent(seed):
     truth, exact = categorical_world(rng := np.random.default_rng(seed), 20, 10)
     found = ikl.refine(exact.sample(2000, seed), edited(rng, truth.graph, 5))
@@ -274,3 +274,10 @@ def test_a_reversal_into_a_target_is_undone_and_an_overfilled_table_buys_no_pare
 def test_a_gaussian_world_of_fifty_variables_is_found_from_nothing():
     truth, envs = standardised_world(50, 100)
     assert equivalent(ikl.refine(envs, estimator="gaussian").graph, truth, envs)
+
+
+def test_an_edge_between_two_targets_of_one_experiment_keeps_its_direction():
+    changes = [ikl.shift("X", 1.0), ikl.replace("Y", ikl.Linear({"X": -1.0}))]
+    envs = ikl.Environments.from_model(CHAIN, {"obs": [], "both": changes}).sample(1000)
+    for graph in (CHAIN.graph, [("Y", "X"), ("Y", "Z")]):
+        assert ikl.refine(envs, graph).edits.empty
