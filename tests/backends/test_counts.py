@@ -227,6 +227,16 @@ def test_silent_and_silenced_genes_are_scored():
     assert "unchanged target" not in set(score.findings.table.kind[score.findings.table.node == "G0"])
 
 
+@pytest.mark.parametrize(
+    "cells_hit", [slice(None), slice(300, 600)], ids=["everywhere", "in one environment"]
+)
+def test_silent_genes_tell_nothing_of_each_other(cells_hit):
+    cells, graph = screen(3, 6, (300,) * 3, parents=0, depth=0.5)
+    cells.X[cells_hit, 3:] = 0
+    targets = {"control": [], "G0": ["G0", "G3", "G4", "G5"], "G1": ["G1"]}
+    assert abs(ikl.score(read(with_true_depth(cells), depth="depth", targets=targets), graph).value) < 0.02
+
+
 def test_held_out_experiments_and_inferred_targets():
     cells, graph = screen(4, 5, (400,) * 4, depth=0.4, level=1, bystanders=60)
     graphs = {"true": graph, "empty": ikl.Graph(nodes=graph.nodes)}

@@ -162,6 +162,7 @@ class Counts(SampleBackend):
                 stepped = shared[f].parameters + shared[f].steps[env].clip(-1, 1)
                 parameters = fits[f][env][0] if env in fits[f] else stepped
                 found[f, spans[env]] = regression.on(spans[env], parameters).residuals
+            found[f] = _levelled(found[f], regression.response.y, envs)
         return [found[:, at] for at in spans.values()]
 
     def model_cross_entropies(self, model: Model) -> np.ndarray:
@@ -229,6 +230,12 @@ class Counts(SampleBackend):
 
 def _evaluated(view: View, family: Family, shared: Shared) -> Regression:
     return view.at(family, shared.parameters)
+
+
+def _levelled(residuals: np.ndarray, counts: np.ndarray, envs: np.ndarray) -> np.ndarray:
+    """Residuals made flat where a gene is silent. They would trace its rate, and so tell of other such genes."""
+    means = np.bincount(envs, residuals) / np.bincount(envs) * counts.any()
+    return np.where((np.bincount(envs, counts) > 0)[envs], residuals, means[envs])
 
 
 def _runs(envs: np.ndarray) -> dict[int, slice]:

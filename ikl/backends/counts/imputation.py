@@ -24,13 +24,15 @@ SPREAD = 0.5  # of the log depths at the start
 
 
 class Imputation:
-    """The depths of some cells."""
+    """The depths of some cells. The last row of counts may be a total, which is `worth` so many genes."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: Sample, worth: float = 1.0) -> None:
+        worths = np.r_[np.ones(len(sample.counts) - 1), worth]
+        self._few = len(worths) > 1 and worths.sum() <= FEW_GENES
         self._sample, self._level = sample, np.zeros(sample.counts.shape[1])
         # Genes count equally. From a total, EM would keep to the most expressed gene for the depth.
-        for logs in map(np.log1p, progress(sample.counts, "Modelling depth")):
-            self._level += logs / (logs.std(dtype=float) or 1)
+        for logs, weight in zip(map(np.log1p, progress(sample.counts, "Modelling depth")), worths):
+            self._level += weight * logs / (logs.std(dtype=float) or 1)
         self._order = np.lexsort((self._level, sample.envs))  # so that the order of the rows decides nothing
 
     def _rows(self, cells: int) -> np.ndarray:
@@ -73,7 +75,7 @@ class Imputation:
         for _ in range(ROUND if len(sample.counts) * ROUND < FITS else 1):
             first.advance(refit=True)
         _run(first)
-        if len(sample.counts) > FEW_GENES:
+        if not self._few:
             return first
         offset, sparse = _chain(sample, level), _chain(sample, _sparsest(sample))
         offset.network.offset = True
