@@ -1,7 +1,7 @@
 """Whether the rows show that an edge is there, or that it is not.
 
 An edge that fails its test may only be weak. It is ruled out by a Bayes factor against an edge as strong as the
-graph's others, whose χ² has a gamma-distributed noncentrality (Johnson and Rossell 2010).
+graph's others, whose χ² has a gamma-distributed noncentrality.
 """
 
 from collections.abc import Sequence
@@ -58,7 +58,7 @@ def evidence_against(doubtful: EdgeTests, others: EdgeTests) -> np.ndarray:
         scaled = shapes * strengths / typical
         return float(np.sum(shapes * np.log(scaled) - scaled - gammaln(shapes)))
 
-    # Effects are normal round 0, or of order 1 and shy of 0 if the other edges are too alike for that.
+    # Effects are normal round 0. If the other edges are too alike for that, a moment prior keeps them off 0.
     order = max((0, 1), key=likelihood)
     shape = doubtful.dof / 2 + order
     spread = typical / (2 * shape)
@@ -88,7 +88,7 @@ def coincidences(backend: SampleBackend, graph: Sequence[Family], edges: Sequenc
     """
     causes, effects = backend.layout.targets[np.array(edges).T]
     alone, found = effects & ~causes, np.zeros(len(edges))
-    if not len(asked := np.flatnonzero(alone.any(1) & ~effects.all(1))):
+    if not (asked := np.flatnonzero(alone.any(1) & ~effects.all(1)).tolist()):
         return found
     larger = [graph[edges[at][1]] for at in asked]
     smaller = [(node, toggled(parents, edges[at][0])) for at, (node, parents) in zip(asked, larger)]
