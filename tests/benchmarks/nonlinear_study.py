@@ -1,8 +1,8 @@
 """Accuracy, coverage and speed of the nonlinear estimator and of `auto`.
 
-    python -m tests.benchmarks.nonlinear_study accuracy|truth|wide|spread|halves|ties|auto|growth [REPEATS]
+    python -m tests.benchmarks.nonlinear_study accuracy|truth|wide|spread|halves|company|ties|auto|growth [REPEATS]
 
-`halves` needs IKL_TEST_DATA. Times are CPU seconds.
+`halves` and `company` need IKL_TEST_DATA. Times are CPU seconds.
 """
 
 import os
@@ -22,6 +22,7 @@ from ikl.backends.rows import Rows
 from tests.benchmarks import real
 from tests.benchmarks.nonlinear_worlds import KINDS, STEPS, linear_gaussian, sample, world
 from tests.benchmarks.timing import cpu_timed
+from tests.worlds import complete_dag
 
 
 def accuracy(repeats=8):
@@ -102,6 +103,18 @@ def halves(repeats=50, first=300):
     print("ratios", (errors / seen).round(2), f"each ± {(2 * repeats) ** -0.5:.0%}")
 
 
+def company(repeats=20):
+    """Sachs graphs alone, and beside random complete DAGs, with the number of those that rank above each."""
+    envs, graphs = sachs()
+    rng = np.random.default_rng(300)
+    board = ikl.compare(envs, graphs | {at: complete_dag(rng, envs.variables) for at in range(repeats)})
+    ranking = list(board.table.index)
+    for name in ("mooij", "bnlearn"):
+        above = sum(other not in graphs for other in ranking[: ranking.index(name)])
+        alone = ikl.score(envs, graphs[name]).value
+        print(f"{name}: {alone:.3f} alone, {board[name].value:.3f} in company, below {above} of {repeats}")
+
+
 def ties(repeats=10, first=200):
     """Two graphs of equal IKL: the truth, and the same with an edge reversed that no experiment cuts."""
     for rows in (50, 200, 2000):
@@ -164,5 +177,8 @@ def sachs():
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (accuracy, truth, wide, spread, halves, ties, auto, growth)}
+    studies = {
+        study.__name__: study
+        for study in (accuracy, truth, wide, spread, halves, company, ties, auto, growth)
+    }
     studies[sys.argv[1]](*map(int, sys.argv[2:]))

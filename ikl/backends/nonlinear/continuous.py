@@ -19,8 +19,8 @@ MIXED = 4  # parents in a mixture
 INVERTED = 2  # parents that are tried as children
 LEANING = 0.015  # nats by which a parent must look like a child to be tried as one
 RIVAL = 0.75  # the share of a mixture's gain that it must then promise
-DOUBT = 10  # nats in all by which a promise may be too low
-WORTH = 0.003  # nats below which a change of shape is not worth the time of a mixture
+JUDGED = 500  # rows from which a promise can be relied on
+WORTH = 0.003  # nats below which a change of shape is not worth the time of another fit
 SHAPES = 6  # functions of the residuals' ranks that should not depend on the parents
 
 
@@ -51,9 +51,9 @@ def continuous_density(node: int, design: ModelMatrix, scales: Sequence[Scale]) 
     suspects = [place for place in np.argsort(-leaning) if leaning[place] > LEANING]
     # A mixture that sees every parent has often gained already what Bayes' rule could.
     gained = (best - fit.log_density) @ weights if mixture and len(leaning) <= MIXED else 0
-    least = (RIVAL * gained - DOUBT) / design.size
+    least = RIVAL * gained / design.size + WORTH
     for place in suspects[: INVERTED if len(design.bases) <= MIXED else 1]:  # with many parents a try is slow
-        if promise(node, design, design.parents[place]) < least:
+        if design.rows >= JUDGED and promise(node, design, design.parents[place]) < least:
             continue
         if (inverse := inverse_density(node, design, fit, design.parents[place])) is not None:
             densities.append(inverse)

@@ -153,5 +153,6 @@ def _folding(dim: int) -> np.ndarray:
 
 def _logsumexp(logs: np.ndarray) -> np.ndarray:
     """log Σ exp over the components. The float32 exponentials make it faster than scipy's."""
+    logs = logs.astype(np.float32)
     logs -= (top := logs.max(-2, keepdims=True))
-    return top[..., 0, :] + np.log(np.exp(logs.clip(-60, 0, out=logs), dtype=np.float32).sum(-2))
+    return top[..., 0, :] + np.log(np.exp(logs.clip(-60, 0, out=logs), out=logs).sum(-2))
