@@ -54,7 +54,8 @@ class Workers:
         """`function(shared, item)` for each item, in order. The results do not depend on where they are made."""
         left, took = deque(items), 0.0
         while left:
-            if len(left) > 1 and (self._pool or self._spent + took * len(left) > WORTH) and cores() > 1:
+            # Even one item goes to workers that are there, since their caches are warm.
+            if (self._pool or (len(left) > 1 and self._spent + took * len(left) > WORTH)) and cores() > 1:
                 with suppress(BrokenProcessPool, OSError):  # short of memory, say: the rest is done here
                     yield from self._apart(function, left)
                 yield from (_alone(function, self._shared, item) for item in left)

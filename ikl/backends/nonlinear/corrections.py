@@ -118,28 +118,27 @@ class _Regression:
 
     def __init__(self, batch: _Batch, groups: list[list[np.ndarray]], weights: np.ndarray) -> None:
         features = [feature for group in groups for feature in group]
-        self._weights, self._worth = weights.astype(float), batch.worth[:, None]
+        self._roots, self._worth = np.sqrt(weights, dtype=float), batch.worth[:, None, None]
         self._x = x = np.empty((len(weights), FOLDS, 1 + len(features), weights.shape[2]))
-        x[:, :, 0] = 1
+        x[:, :, 0] = self._roots
         for at, feature in enumerate(features, 1):
-            x[:, :, at] = feature
-        weighted = x * self._weights[:, :, None]
-        grams = _others(weighted @ x.mT)
-        self._whitener = Ridge(grams, 1e-9, relative=1e-9).whitener()
-        self._weighted, self._count = weighted, _others(np.count_nonzero(weights, 2))
+            np.multiply(feature, self._roots, out=x[:, :, at])
+        self._whitener = Ridge(_others(x @ x.mT), 1e-9, relative=1e-9).whitener()
+        self._count = _others(np.count_nonzero(weights, 2))[..., None]
         self._edges = np.cumsum([0, 1, *map(len, groups)])
 
-    def __call__(self, y: np.ndarray, noise: float = 0.0) -> np.ndarray:
-        """Held-out predictions. `noise` is the variance of a row of weight 1, if that is known."""
-        y = y.astype(float)
-        parts = (self._whitener @ _others(self._weighted @ y[..., None]))[..., 0]
-        left = _others(np.vecdot(y * self._weights, y)) - np.vecdot(parts, parts)
+    def __call__(self, targets: np.ndarray, noise: float = 0.0) -> np.ndarray:
+        """Held-out predictions of a stack of targets. `noise` is the variance of a row of weight 1, if known."""
+        y = np.moveaxis(targets * self._roots, 0, 2)
+        parts = _others(y @ self._x.mT) @ self._whitener.mT
+        left = _others(np.vecdot(y, y)) - np.vecdot(parts, parts)
         variance = (noise or left.clip(0) / np.maximum(self._count - self._edges[-1], 1)) / self._worth
         for start, stop in pairwise(self._edges):
             part, dof = parts[..., start:stop], stop - start
             kept = 1 - (dof + np.sqrt(2 * dof)) * variance / (np.vecdot(part, part) + 1e-300)
             part *= (kept.clip(0) * (self._count > 2 * stop))[..., None]
-        return (parts[..., None, :] @ self._whitener @ self._x)[:, :, 0].clip(-HUGE, HUGE).astype(np.float32)
+        predicted = np.moveaxis(parts @ self._whitener @ self._x, 2, 0) / (self._roots + 1e-300)
+        return predicted.clip(-HUGE, HUGE).astype(np.float32, order="C")
 
 
 def _chance(
@@ -154,7 +153,7 @@ def _chance(
         chance = expit(logits)
         variance = np.maximum(chance * (1 - chance), 0.01)
         fit = _Regression(batch, groups, variance * rows)
-        logits = logits + fit((outcome - chance) / variance, 1.0).clip(-4, 4)
+        logits = logits + fit(((outcome - chance) / variance)[None], 1.0)[0].clip(-4, 4)
     doubt = 2 / (count + 2)
     return (1 - doubt) * expit(logits) + doubt * rate
 
@@ -168,14 +167,15 @@ def _density(
     The shared ones are no features: how they differ between folds would give the held-out rows away.
     """
     starts = np.array([y - mean, y], np.float32)
-    options = np.array([residuals - fit(_drawn_in(residuals, rows)) for residuals in starts])
+    options = starts - fit(np.array([_drawn_in(residuals, rows) for residuals in starts]))
     residuals = _chosen(options, -_others_of(np.abs(options), rows))
     size = np.abs(residuals) + TINY
-    scales = np.array([start + _scale_step(fit, size, start, rows) for start in (log_scale, 0 * log_scale)])
+    scales = np.array([log_scale, 0 * log_scale])
+    scales += fit(np.array([_scale_step(size, scale, rows) for scale in scales])).clip(-4, 4)
     scales += np.log([_median(size * np.exp(-scale), rows) for scale in scales])
     # They are judged under a density of sizes that falls like z⁻³, which outliers do not sway.
     log_scale = _chosen(scales, -_others_of(scales + 3 * np.log(1 + size * np.exp(-scales) / 2.5), rows))
-    log_scale += _scale_step(fit, size, log_scale, rows)
+    log_scale += fit(_scale_step(size, log_scale, rows)[None])[0].clip(-4, 4)
     log_scale += np.log(1.5 * _median(size * np.exp(-log_scale), rows))
     stretched, root = stretch(residuals * np.exp(-log_scale))
     return (
@@ -192,12 +192,12 @@ def _drawn_in(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return values.clip(centre - reach, centre + reach)
 
 
-def _scale_step(fit: _Regression, size: np.ndarray, log_scale: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """A Newton step on the log-scale, as in `location.scale_step`."""
+def _scale_step(size: np.ndarray, log_scale: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The working response of a Newton step on the log-scale, as in `location.scale_step`."""
     z = size * np.exp(-log_scale)
     z /= _median(z, rows)
     step = np.log(z + 0.5) / _mean(z / (z + 0.5), rows)
-    return fit(step - _mean(step, rows)).clip(-4, 4)
+    return step - _mean(step, rows)
 
 
 def _mean(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
