@@ -103,10 +103,13 @@ def _symmetric(neighbours: Iterable[Iterable[int]]) -> list[set[int]]:
 
 def _most_associated(scorer: Scorer, backend: SampleBackend, most: int) -> list[list[int]]:
     """For each node, the other variables with the strongest association, strongest first."""
-    strength = scorer.cached("associations", backend.associations).astype(float)
-    np.fill_diagonal(strength, -np.inf)
-    ranked = np.argsort(-strength, 1, kind="stable")[:, :most].tolist()
-    return [[other for other in some if other != node] for node, some in enumerate(ranked)]
+    ranked = []
+    for node, row in enumerate(scorer.cached("associations", backend.associations)):
+        weakness = np.nan_to_num(-row.astype(float), nan=np.inf)
+        weakness[node], last = np.nan, min(most, len(row)) - 1
+        near = np.flatnonzero(weakness <= np.fmin(np.partition(weakness, last)[last], np.inf))
+        ranked.append(near[np.argsort(weakness[near], kind="stable")][:most].tolist())
+    return ranked
 
 
 def neighbourhoods(scorer: Scorer, backend: SampleBackend, start: Sequence[Family]) -> list[list[int]]:

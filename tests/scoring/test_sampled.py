@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 import ikl
-from ikl.backends.gaussian import moments
+from ikl.backends import registry
+from ikl.backends.gaussian import design, moments
 from tests.benchmarks import gaussian_study as study
 from tests.worlds import complete_dag, edited, gaussian_world
 
@@ -220,3 +221,25 @@ def test_negative_zero_is_the_state_zero():
     assert (
         ikl.score(rounded, BACK).value == ikl.score(changed(rounded, lambda _, t: t.astype(int)), BACK).value
     )
+
+
+def test_fewer_rows_than_columns_give_the_same_covariances_associations_and_refusals(monkeypatch):
+    monkeypatch.setattr(moments, "BUDGET", 0)
+    monkeypatch.setattr(design, "STRIP", 500)
+    envs = gaussian_world(np.random.default_rng(1), 70, 2, 1.0, kinds=["shift"])[1].sample(20)
+    backend = registry.estimator(envs, "gaussian")
+    names = list(backend.layout.variables)
+    within = np.mean([np.cov(envs[name][names].T, bias=True) for name in envs], 0)
+    np.testing.assert_allclose(backend.moments.within, within, atol=1e-9)
+    plain = design.correlations(within)
+    partial = design.correlations(np.linalg.inv(plain + 70 / 60 * np.eye(70)))
+    apart = ~np.eye(70, dtype=bool)
+    np.testing.assert_allclose(
+        backend.associations()[apart], (abs(partial) + abs(plain) / 10)[apart], atol=1e-5
+    )
+    copied = {name: envs[name].assign(v9=2 * envs[name]["v61"]) for name in envs}
+    with pytest.raises(ikl.IKLError, match="'v61', 'v9' determine one another"):
+        ikl.score(ikl.Environments(copied, envs.targets), [], estimator="gaussian")
+    monkeypatch.setattr(design, "MAX_WIDTH", 69)
+    with pytest.raises(ikl.IKLError, match="the limit is 69"):
+        ikl.score(envs.sample(10), [])

@@ -1,12 +1,15 @@
 """Rows as a matrix of numbers, and the columns that make a Gaussian score meaningless."""
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from ikl.backends.rows import Rows
 from ikl.core.errors import IKLError
 from ikl.core.names import listing
 
 MAX_LEVELS = 500
+MAX_WIDTH = 20_000  # columns. A search for the reference needs the covariance of every pair: 3.2 GB.
+STRIP = 1 << 22  # cells of a column-by-column matrix that are worked on at once
 
 
 class DummyCoder:
@@ -22,12 +25,41 @@ class DummyCoder:
                     "Merge some, or pass it as groups=."
                 )
         self.width = len(self._numeric) + sum(levels - 1 for levels in self._levels.values())
+        if self.width > MAX_WIDTH:
+            raise IKLError(
+                f"The Gaussian estimator needs the covariance of all {self.width:,} columns; the limit is "
+                f"{MAX_WIDTH:,}. Pick the variables with columns=."
+            )
 
     def __call__(self, block: np.ndarray) -> np.ndarray:
         if not self._levels:
             return block
         indicators = [block[i] == np.arange(1, levels)[:, None] for i, levels in self._levels.items()]
         return np.vstack([block[self._numeric], *indicators])
+
+
+def strips(width: int) -> list[slice]:
+    """The rows of a square matrix, a few at a time."""
+    step = max(STRIP // width, 1)
+    return [slice(start, min(start + step, width)) for start in range(0, width, step)]
+
+
+def _scales(variances: np.ndarray) -> np.ndarray:
+    return 1 / np.where(variances > 0, np.sqrt(variances), np.inf)
+
+
+def wide_associations(centred: np.ndarray, ridge: float) -> np.ndarray:
+    """The sizes of partial correlations, plus a tenth of the plain ones', for fewer rows than columns.
+
+    With Z the standardised columns, (ZZ' + ridge)⁻¹ is I - Z (Z'Z + ridge)⁻¹ Z' up to a factor.
+    """
+    z = centred * _scales(np.vecdot(centred, centred))[:, None]
+    white = solve_triangular(np.linalg.cholesky(z.T @ z + ridge * np.eye(z.shape[1])), z.T, lower=True).T
+    white *= _scales(1 - np.vecdot(white, white))[:, None]
+    z, white, found = z.astype(np.float32), white.astype(np.float32), np.empty((len(z),) * 2, np.float32)
+    for strip in strips(len(z)):
+        found[strip] = np.abs(white[strip] @ white.T) + np.abs(z[strip] @ z.T) / 10
+    return found
 
 
 def correlations(covariance: np.ndarray) -> np.ndarray:
@@ -44,9 +76,15 @@ def refuse_copies(rows: Rows, means: np.ndarray, within: np.ndarray) -> None:
     names = rows.layout.variables
     means = means[:, : len(names)] - means[0, : len(names)]
     means -= means.mean(0)
-    total = correlations(within[: len(names), : len(names)] + means.T @ means / len(means))
-    tied = np.argwhere(np.triu(np.abs(total), 1) > 1 - 1e-12)[:1].ravel()
+    within, tied = within[: len(names), : len(names)], np.zeros(0, int)
+    scales = _scales(within.diagonal() + (means**2).mean(0))
+    for strip in strips(len(names)):
+        part = (within[strip] + means.T[strip] @ means / len(means)) * scales[strip, None] * scales
+        if len(pairs := np.argwhere(np.triu(np.abs(part) > 1 - 1e-12, strip.start + 1))):
+            tied = pairs[0] + [strip.start, 0]
+            break
     if not len(tied) and rows.sizes.sum() > 2 * len(names):
+        total = correlations(within + means.T @ means / len(means))
         try:
             sound = np.linalg.cholesky(total).diagonal().min() > 1e-6
         except np.linalg.LinAlgError:

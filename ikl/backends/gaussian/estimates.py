@@ -20,7 +20,7 @@ from scipy.linalg import solve_triangular
 from scipy.special import digamma
 
 from ikl.backends.base import SampleBackend
-from ikl.backends.gaussian.design import DummyCoder, correlations, refuse_copies
+from ikl.backends.gaussian.design import DummyCoder, correlations, refuse_copies, wide_associations
 from ikl.backends.gaussian.model import GaussianModel
 from ikl.backends.gaussian.moments import FetchedMoments, WholeMoments, measure
 from ikl.backends.gaussian.regression import Regression, batches, inverse, regress
@@ -186,10 +186,12 @@ class GaussianEstimates(GaussianStatistics, SampleBackend):
         return np.array(biases) * spared.sum() / (max(len(spared), 1) * len(self.counts))
 
     def associations(self) -> np.ndarray:
+        count, ridge = len(self.layout.variables), self.design.width / self.counts.sum()
+        if self.design.width > self.rows.sizes.sum():
+            centred = np.hstack([rows / np.sqrt(rows.shape[1]) for rows in self.centred])
+            return wide_associations(centred, ridge)[:count, :count]
         correlation = correlations(self.moments.within)
-        ridge = len(correlation) / self.counts.sum()
         partials = correlations(np.linalg.inv(correlation + ridge * np.eye(len(correlation))))
-        count = len(self.layout.variables)
         # Partial correlations find the neighbours, and plain ones those that a common child hides.
         return (np.abs(partials) + np.abs(correlation) / 10)[:count, :count]
 

@@ -96,7 +96,9 @@ class GaussianModel(ParametricModel[Linear]):
     def sample(self, n: int = 1000, seed: int = 0) -> pd.DataFrame:
         check_size(n)
         nodes = canonical(self.graph.nodes)
-        table = generator(seed).standard_normal((len(nodes), n))
+        rng, table = generator(seed), np.empty((len(nodes), n))
+        for row in table:  # one call for all could not be interrupted
+            rng.standard_normal(out=row)
         values = dict(zip(nodes, table))
         for node in self.graph.order:
             mechanism = self._mechanisms[node]

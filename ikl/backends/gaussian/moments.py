@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.sparse import csr_array
 
-from ikl.backends.gaussian.design import DummyCoder
+from ikl.backends.gaussian.design import DummyCoder, strips
 from ikl.backends.gaussian.regression import BATCH
 from ikl.backends.rows import Rows
 from ikl.core.errors import IKLError
@@ -261,7 +261,7 @@ def measure(rows: Rows, design: DummyCoder) -> tuple[WholeMoments | FetchedMomen
         )
     if whole:
         return WholeMoments(means, spreads), furthest
-    within = rows.total(partial(_products, design, means, rows.sizes)) / len(means)
+    within = _within(rows, design, means)
     return FetchedMoments(means, spreads, within, partial(_fetch, rows, design, means)), furthest
 
 
@@ -282,11 +282,28 @@ def _merge(a: Summary, b: Summary) -> Summary:
     return n, a[1] + step * (b[0] / n), a[2] + b[2] + between * (a[0] * b[0] / n), np.maximum(a[3], b[3])
 
 
-def _products(
+def _within(rows: Rows, design: DummyCoder, means: np.ndarray) -> np.ndarray:
+    """The mean of the environments' covariances. Where that is larger than the data, it is made in strips."""
+    scaled = partial(_scaled, design, means, rows.sizes * len(means))
+    if design.width <= rows.sizes.sum():
+        return rows.total(partial(_products, scaled))
+    centred = np.hstack(rows.reduce(scaled, lambda a, b: np.hstack([a, b])))
+    within = np.empty((design.width, design.width))
+    for strip in strips(design.width):
+        np.matmul(centred[strip], centred.T, out=within[strip])
+    return within
+
+
+def _scaled(
     design: DummyCoder, means: np.ndarray, sizes: np.ndarray, env: int, block: np.ndarray
 ) -> np.ndarray:
     centred = design(block) - means[env, :, None]
     centred /= np.sqrt(sizes[env])
+    return centred
+
+
+def _products(scaled: Callable[[int, np.ndarray], np.ndarray], env: int, block: np.ndarray) -> np.ndarray:
+    centred = scaled(env, block)
     return centred @ centred.T
 
 
