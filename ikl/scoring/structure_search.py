@@ -105,7 +105,7 @@ def _most_associated(scorer: Scorer, backend: SampleBackend, most: int) -> list[
     """For each node, the other variables with the strongest association, strongest first."""
     ranked = []
     for node, row in enumerate(scorer.cached("associations", backend.associations)):
-        weakness = np.nan_to_num(-row.astype(float), nan=np.inf)
+        weakness = np.fmin(-row, np.inf, dtype=float)
         weakness[node], last = np.nan, min(most, len(row)) - 1
         near = np.flatnonzero(weakness <= np.fmin(np.partition(weakness, last)[last], np.inf))
         ranked.append(near[np.argsort(weakness[near], kind="stable")][:most].tolist())

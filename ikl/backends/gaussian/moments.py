@@ -14,6 +14,7 @@ from ikl.backends.rows import Rows
 from ikl.core.errors import IKLError
 
 BUDGET = 30_000_000  # covariances that are kept whole: 240 MB, and as much again for their mixtures
+NARROW = 1000  # columns up to which that is so even if the covariances outnumber the data
 
 Fetch = Callable[[Mapping[int, np.ndarray]], Mapping[int, np.ndarray]]
 Compute = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from pairs of columns: pair by environment
@@ -250,7 +251,7 @@ def fits(targets: np.ndarray, width: int) -> bool:
 
 def measure(rows: Rows, design: DummyCoder) -> tuple[WholeMoments | FetchedMoments, np.ndarray]:
     """The moments of `design(block)`, and the furthest value from each mean."""
-    whole = fits(rows.layout.targets, design.width)
+    whole = fits(rows.layout.targets, design.width) and design.width <= max(rows.sizes.sum(), NARROW)
     with np.errstate(over="ignore", invalid="ignore"):
         summaries = rows.reduce(partial(_summarise, design, whole), _merge)
     means, spreads = np.stack([s[1] for s in summaries]), np.stack([s[2] / s[0] for s in summaries])

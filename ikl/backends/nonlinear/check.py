@@ -35,7 +35,7 @@ def misfit(rows: Rows) -> str | None:
     blocks = rows.take([at if e in envs else at[:0] for e, at in enumerate(positions)])
     # Any subset of Gaussian variables is Gaussian, so very wide data are checked a part at a time.
     parts = np.array_split(generator(0, "check").permutation(variables), -(-variables // WIDTH))
-    reasons = (_misfit(rows, envs, [blocks[e] for e in envs], np.sort(part)) for part in parts)
+    reasons = (_misfit(rows, envs, [blocks[e] for e in envs], np.sort(part), len(parts)) for part in parts)
     return next(filter(None, reasons), None)
 
 
@@ -48,7 +48,10 @@ def _chosen(rows: Rows) -> tuple[np.ndarray, int]:
     return order[np.cumsum(np.minimum(rows.sizes[order], length)) <= budget], length
 
 
-def _misfit(rows: Rows, envs: np.ndarray, blocks: list[np.ndarray], part: np.ndarray) -> str | None:
+def _misfit(
+    rows: Rows, envs: np.ndarray, blocks: list[np.ndarray], part: np.ndarray, parts: int
+) -> str | None:
+    """The misfit in one of the `parts`, which share the chance of a false alarm."""
     names = [repr(str(rows.columns[i])) for i in part]
     alone, sizes = ~rows.layout.targets[np.ix_(part, envs)], np.array([block.shape[1] for block in blocks])
     covariates = [rows.regressors(block) for block in blocks]
@@ -57,7 +60,7 @@ def _misfit(rows: Rows, envs: np.ndarray, blocks: list[np.ndarray], part: np.nda
     centred = list(map(unexplained, values, covariates))
     for i in np.flatnonzero(np.any(list(map(_tied, values)) & alone.T, 0)):
         return f"{names[i]} takes one value in over {SHARE:.0%} of an environment's rows"
-    level = LEVEL / alone.size
+    level = LEVEL / parts / alone.size
     for x, c in zip(centred, covariates):
         for i in np.flatnonzero(_outliers(x, len(c), inflation, level)):
             return f"a single row holds over {SHARE:.0%} of an environment's variance of {names[i]}"
@@ -68,14 +71,14 @@ def _misfit(rows: Rows, envs: np.ndarray, blocks: list[np.ndarray], part: np.nda
     near = _neighbours(
         reduce(np.add, (x @ x.T for x in scaled)), sizes.sum(), min(NEIGHBOURS, spare, len(part) - 1)
     )
-    gains = _gains(values, scaled, covariates, near, inflation)
+    gains = _gains(values, scaled, covariates, near, inflation, LEVEL / parts)
     kind, i = np.unravel_index(gains.argmax(), gains.shape)
     if gains[kind, i] > GAIN:
         what = f"the spread of {names[i]} depends on" if kind else f"{names[i]} depends nonlinearly on"
         return f"{what} other variables (about {gains[kind, i]:.2g} nats per row within environments)"
     whole = np.hstack(blocks)
     left = unexplained(whole if len(part) == len(whole) else whole[part], rows.regressors(whole))
-    gains = shared_curve_gains(left, sizes, near, alone, inflation)
+    gains = shared_curve_gains(left, sizes, near, alone, inflation, parts)
     if gains.sum() > GAIN:
         return f"the environments share a curve for {names[gains.argmax()]} better than a line"
     return None
@@ -109,6 +112,7 @@ def _gains(
     covariates: list[np.ndarray],
     near: np.ndarray,
     inflation: float,
+    level: float,
 ) -> np.ndarray:
     """The nats that a curve of one other column clearly saves, for the mean and the spread of each variable.
 
@@ -128,7 +132,7 @@ def _gains(
     for scores in (means, spreads):
         statistic = np.square(scores).sum(0) / size
         np.fill_diagonal(statistic, 0)
-        best, needed = statistic.max(1), inflation * chdtri(len(scores), LEVEL / statistic.size)
+        best, needed = statistic.max(1), inflation * chdtri(len(scores), level / statistic.size)
         gains.append(np.where(best > needed, best - len(scores), 0))
     return np.array(gains) / (2 * size)
 

@@ -14,7 +14,7 @@ LEVEL = 0.02  # at which a line for each environment beats a shared fit, and a s
 
 
 def shared_curve_gains(
-    x: np.ndarray, sizes: np.ndarray, near: np.ndarray, alone: np.ndarray, inflation: float
+    x: np.ndarray, sizes: np.ndarray, near: np.ndarray, alone: np.ndarray, inflation: float, parts: int
 ) -> np.ndarray:
     """The nats per row that a shared cubic saves over a shared line, by variable; 0 if their sum is no clear gain.
 
@@ -52,7 +52,7 @@ def shared_curve_gains(
         np.log(left / free) < limit[at]
     )  # or else the mechanism changes, curve or no curve
     saved, dof = counted * free * (np.log(squares[at]) - np.log(left)), counted * 2 * taken
-    clear = chdtrc(max(dof.sum(), 1), max(saved.sum(), 0) / inflation) < LEVEL
+    clear = chdtrc(max(dof.sum(), 1), max(saved.sum(), 0) / inflation) < LEVEL / parts
     return clear * (saved - dof) / (2 * sizes.sum())
 
 
