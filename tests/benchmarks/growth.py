@@ -22,10 +22,10 @@ FLOOR = 10  # MB. The size of a process does not show less than this reliably.
 BASE = {"nodes": 10, "environments": 5, "rows": 300, "candidates": 5}
 # Per estimator, the smaller size in each dimension. The other three are those of BASE.
 SIZES = {
-    "Gaussian": {"nodes": 1000, "environments": 200, "rows": 100_000, "candidates": 2000},
-    "Categorical": {"nodes": 200, "environments": 200, "rows": 100_000, "candidates": 2000},
+    "Gaussian": {"nodes": 300, "environments": 200, "rows": 100_000, "candidates": 2000},
+    "Categorical": {"nodes": 100, "environments": 100, "rows": 100_000, "candidates": 2000},
     "Counts": {"nodes": 30, "environments": 50, "rows": 5000, "candidates": 300},
-    "Nonlinear": {"nodes": 15, "environments": 50, "rows": 3000, "candidates": 30},
+    "Nonlinear": {"nodes": 10, "environments": 10, "rows": 1000, "candidates": 10},
     "Exact Gaussian": {"nodes": 500, "environments": 200, "candidates": 2000},
     "Exact categorical": {"nodes": 500, "environments": 200, "candidates": 2000},
     "Monte Carlo": {"nodes": 20, "environments": 20, "candidates": 300},

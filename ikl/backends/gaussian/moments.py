@@ -15,6 +15,7 @@ from ikl.core.errors import IKLError
 
 BUDGET = 30_000_000  # covariances that are kept whole: 240 MB, and as much again for their mixtures
 NARROW = 1000  # columns up to which that is so even if the covariances outnumber the data
+CACHED = 1 << 17  # array cells that stay in the processor's cache
 
 Fetch = Callable[[Mapping[int, np.ndarray]], Mapping[int, np.ndarray]]
 Compute = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from pairs of columns: pair by environment
@@ -70,7 +71,7 @@ class Moments(ABC):
 class WholeMoments(Moments):
     """Every covariance of every environment. `within` is their mean."""
 
-    batch = 1 << 17  # few enough to stay in the processor's cache
+    batch = CACHED
 
     def __init__(self, means: np.ndarray, covariances: np.ndarray) -> None:
         self.means, self.covariances = means, covariances
@@ -112,7 +113,8 @@ class FetchedMoments(Moments):
     """Only the covariances that families have asked for, by their positions in the flattened matrix."""
 
     def __init__(self, means: np.ndarray, variances: np.ndarray, within: np.ndarray, fetch: Fetch) -> None:
-        self.means, self.variances, self.within, self._fetch = means, variances, within, fetch
+        self.means, self.variances = np.asfortranarray(means), np.asfortranarray(variances)  # read by column
+        self.within, self._fetch = within, fetch
         # Each environment's sorted keys end in one past the last, so that a search always lands on a key.
         self._keys = [np.array([within.size])] * len(means)
         self._values = [np.array([np.nan])] * len(means)
@@ -171,16 +173,15 @@ class FetchedMoments(Moments):
             mixed, which, self.blocks(envs, columns[which]) * np.where(most[which], -1, 1)[:, None, None]
         )
         mixed /= np.maximum(inside.sum(1), 1)[:, None, None]
-        means = np.empty(columns.shape)
-        for node, at in _groups(nodes):
-            used, local = np.unique(columns[at], return_inverse=True)
-            local = local.reshape(len(at), -1)
-            mean = _mixed_mean(weights[node], self.means[:, used])
-            means[at], apart = mean[local], self.means[:, used] - mean
-            mixed[at] += _gather(((apart.T * weights[node]) @ apart)[None], np.zeros_like(at), local)
+        means, step = np.empty(columns.shape), max(CACHED // (count * columns.shape[1]), 1)
+        for at in (slice(start, start + step) for start in range(0, len(nodes), step)):
+            shares = weights[nodes[at]]
+            means[at] = self.mixed_means(shares, columns[at])
+            apart = self.means.T[columns[at]] - means[at, :, None]
+            between = (apart * shares[:, None]) @ apart.mT
             # The subtraction leaves rounding error where a column is constant in the mixture.
-            varies = (weights[node] @ (self.variances[:, used] + apart**2) > 0)[local]
-            mixed[at] *= varies[:, :, None] & varies[:, None, :]
+            varies = np.vecdot(self.variances.T[columns[at]], shares[:, None]) + between.diagonal(0, 1, 2) > 0
+            mixed[at] = (mixed[at] + between) * (varies[:, :, None] & varies[:, None, :])
         return means, mixed
 
 
