@@ -40,9 +40,8 @@ def depths_of(cells: Cells, choice: Name | bool | None) -> tuple[np.ndarray | No
             counts=np.vstack([sample.counts, others], dtype=np.float32),
             targets=np.vstack([sample.targets, np.zeros(len(sample.sizes), bool)]),
         )
-    return Imputation(
-        sample, worth
-    ).depths(), "Conditioned on sequencing depth, as imputed from all genes in the data."
+    note = "Conditioned on sequencing depth, as imputed from all genes in the data."
+    return Imputation(sample, worth).depths(), note
 
 
 def _varies(cells: Cells) -> bool:
