@@ -150,8 +150,9 @@ class Environments(Result):
 
     def _hold_counts(self, parts: list[Source], genes: set[Name], prune: bool) -> bool:
         tables = [part for part in parts if not isinstance(part, Model)]
-        labels = [v for v in self.variables if v in self.categorical]
-        numbers, asked = [v for v in self.variables if v not in labels], self.depth not in (None, False)
+        categorical = set(self.categorical)
+        labels = [v for v in self.variables if v in categorical]
+        numbers, asked = [v for v in self.variables if v not in categorical], self.depth not in (None, False)
         found = (
             len(tables) == len(parts)
             and bool(numbers)

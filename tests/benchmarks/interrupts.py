@@ -2,7 +2,7 @@
 
 Each large job of `interfaces`, and a few on far larger inputs, runs over and over under a pseudo-terminal, with
 the line's delay cut short unless it is a command. It gets SIGINT once the line shows. A second, whole run finds the
-longest stretch in which Python could not have answered a signal.
+longest stretch in which Python could not have answered a signal. Arrow's CSV parser counts as deaf, but answers SIGINT itself.
 """
 
 import json
@@ -84,12 +84,12 @@ def under_terminal(job):
 
 def deafest(job):
     """The CPU seconds of a job, and the most between two answers to a timer."""
-    times = [time.thread_time()]
-    signal.signal(signal.SIGALRM, lambda *_: times.append(time.thread_time()))
+    times = [time.process_time()]
+    signal.signal(signal.SIGALRM, lambda *_: times.append(time.process_time()))
     signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
     job()
     signal.setitimer(signal.ITIMER_REAL, 0)
-    return time.thread_time() - times[0], np.diff([*times, time.thread_time()]).max()
+    return time.process_time() - times[0], np.diff([*times, time.process_time()]).max()
 
 
 def main(words):

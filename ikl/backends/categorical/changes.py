@@ -10,6 +10,7 @@ from scipy.special import chdtrc, gammaln, xlogy
 from ikl.backends.categorical.cells import OccupiedCells
 
 SUPPORT = 32  # values of a 2 by 2 table's smallest cell that are enumerated
+TABLES = 2048  # that are enumerated together, which bounds the memory
 AMPLE = 8  # with this expected count there, a χ² with Williams' correction is close enough
 
 
@@ -23,7 +24,8 @@ def p_values(
     both = here + baseline
     rest_here, rest = _onwards(here, cells.config), _onwards(both, cells.config)
     cell, env = np.nonzero((both > 0) & (both < rest) & (rest_here > 0) & (rest_here < rest))
-    parts = _two_by_two(*(table[cell, env] for table in (here, rest_here, both, rest)))
+    margins = np.array([table[cell, env] for table in (here, rest_here, both, rest)])
+    parts = np.hstack([_two_by_two(*some) for some in np.array_split(margins, len(cell) // TABLES + 1, 1)])
     shape = (len(cells.arity), here.shape[1])
     place = cells.family[cell] * shape[1] + env
     statistic, mean, variance, third = (
