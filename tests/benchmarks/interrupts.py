@@ -2,7 +2,8 @@
 
 Each large job of `interfaces`, and a few on far larger inputs, runs over and over under a pseudo-terminal, with
 the line's delay cut short unless it is a command. It gets SIGINT once the line shows. A second, whole run finds the
-longest stretch in which Python could not have answered a signal. Arrow's CSV parser counts as deaf, but answers SIGINT itself.
+longest stretch in which Python could not have answered a signal.
+Arrow's CSV parser counts as deaf, but answers SIGINT itself.
 """
 
 import json

@@ -157,7 +157,11 @@ class ExactCategorical(Backend):
             return self._rows([self._crosses[fit][family] for family in families])
         crosses = np.empty((len(families), len(self._models)))
         for row, family, weights in zip(crosses, families, self.layout.pool(families, fit)):
-            row[:] = _cross_entropies(self._joint(family), self._conditional(family, weights)).sum(0)
+            node = family[0]
+            if self._unchanged[node] and not self.layout.targets[node].any() and self._screens(family):
+                row[:] = self._own_entropies[node]
+            else:
+                row[:] = _cross_entropies(self._joint(family), self._conditional(family, weights)).sum(0)
         return crosses
 
     def model_cross_entropies(self, model: Model) -> np.ndarray:
