@@ -30,7 +30,7 @@ def test_every_way_of_counting_gives_the_same_costs_as_pandas(covariates):
         for size in (0, 1, 1, 2, 2, 3)
     ]
     families = [backend.layout.family(*pair) for pair in named]
-    per_edge = np.log(len(names) ** 2 * 1500) / 2
+    per_edge = np.log(len(names) ** 2 / 0.05)
     for (node, parents), cost in zip(named, backend.search_costs(families) * 1500):
         pools = frame.assign(one=1).groupby([e if node in targets[e] else "" for e in frame["env"]])
         within = backend._quick.within_reach(backend.layout.family(node, parents))

@@ -26,6 +26,8 @@ from ikl.core.model import Model
 MAX_STATES = 1000  # in a column that was not declared categorical
 WHOLE = 1 << 16  # up to this many rows, searches and baselines use them all
 SKETCH = 1 << 14  # the rows that they use beyond that
+# Beyond Akaike's penalty a needless edge saves x nats with a chance below exp(-x). All edges share this level.
+EDGE_LEVEL = 0.05
 PAIR_STATES = 16  # states that `associations` tells apart
 PAIR_WORK = 1e10  # its budget, in multiplications
 
@@ -163,7 +165,7 @@ class SampledCategorical(SampleBackend):
 
     def _edge_penalties(self, families: Sequence[Family]) -> np.ndarray:
         edges = np.array([len(parents) for _, parents in families])
-        per_edge = np.log(len(self.layout.variables) ** 2 * self.rows.effective.sum()) / 2
+        per_edge = np.log(len(self.layout.variables) ** 2 / EDGE_LEVEL)
         return per_edge * edges * self._quick.edge_unit[[node for node, _ in families]]
 
     def search_costs(self, families: Sequence[Family]) -> np.ndarray:
