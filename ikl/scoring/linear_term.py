@@ -81,6 +81,7 @@ class _Residuals:
         self._sums[:, counts > 0] = np.add.reduceat(self._z, (counts.cumsum() - counts)[counts > 0], 1)
         # Centred within its fold, a row tells nothing of the rows that predict it.
         self._centred = self._z - (self._sums / np.maximum(counts, 1, dtype=np.float32)).repeat(counts, 1)
+        self._variances = self._z**2 @ self._weights / len(self.sizes)
         self._centred *= np.sqrt(counts / np.maximum(counts - 1, 1), dtype=np.float32).repeat(counts)
 
     def by_environment(self, rows: np.ndarray) -> PerRow:
@@ -143,10 +144,13 @@ class _Residuals:
         parts = [z.take(fold, 1) for fold in folds]
         products = np.array([(x[:width] * weights[fold]) @ x.T for x, fold in zip(parts, folds)], float)
         total, predicted = products.sum(0), []
+        # The ridge is one row's worth, and more where a few rare rows carry a residual: other folds may lack them.
+        squares = z[:width] ** 2
+        ridge = np.maximum(squares**2 @ weights / (3 * squares @ weights + TINY), 1) / len(weights)
         for x, product in zip(parts, products):
             others = total - product
             # A triangular whitener keeps the order: its first features span the first nodes.
-            whitener = Ridge(others[:, :width], 1 / len(weights), relative=TINY).whitener()
+            whitener = Ridge(others[:, :width], ridge, relative=TINY).whitener()
             predicted.append((np.triu(whitener @ others, 1).T @ whitener).astype(np.float32) @ x[:width])
         return self._gain(z, np.hstack(predicted).take(np.concatenate(folds).argsort(), 1), at)
 
@@ -157,6 +161,10 @@ class _Residuals:
         total, explained = squares @ weights + TINY, products @ weights
         # Noise must not take the variance that is left to 0. A held-out error overstates it, but at most twofold.
         left = np.maximum(total - explained, np.minimum(errors @ weights + TINY, total) / 2)
+        # Where a rare state does not occur, its residual is tiny and predictable, and yet there is nothing to gain.
+        # So what is explained counts against no less than the variance in all environments.
+        lacking = np.maximum(self._variances - total, 0)
+        total, left = total + lacking, left + lacking
         rates = np.divide(np.log(total / left) / 2, explained, np.zeros_like(total), where=explained != 0)
         nats = np.bincount(self._env[at], rates @ products * self._weights[at], len(self.sizes))
         # Noise in what is left lowers its logarithm on average. With few rows in many environments that would pass
