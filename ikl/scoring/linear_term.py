@@ -166,12 +166,17 @@ class _Residuals:
         lacking = np.maximum(self._variances - total, 0)
         total, left = total + lacking, left + lacking
         rates = np.divide(np.log(total / left) / 2, explained, np.zeros_like(total), where=explained != 0)
+        # Variance explained on a few rare rows is worth far less: the score test divides by the products' mean square.
+        # For Gaussian rows that is at most thrice what independence gives.
+        usual, found = 3 * (squares @ weights) * (predicted**2 @ weights), products**2 @ weights
+        worth = np.divide(usual, found, np.ones_like(found), where=found > usual)
+        rates *= worth
         nats = np.bincount(self._env[at], rates @ products * self._weights[at], len(self.sizes))
         # Noise in what is left lowers its logarithm on average. With few rows in many environments that would pass
         # for a gain. Its relative variance is 2 / n times the share that the fit's own noise adds to the errors.
-        noise = 2 * (weights @ weights) * np.clip(errors @ weights / left - 1, -1, 1)
-        nats[np.unique(self._env[at])] -= noise.sum() / 4
-        return Gain(nats, ((1 / total) @ squares - (1 / left) @ errors).astype(float) / 2)
+        noise = 2 * (weights @ weights) * np.clip((errors @ weights + lacking) / left - 1, -1, 1)
+        nats[np.unique(self._env[at])] -= worth @ noise / 4
+        return Gain(nats, ((worth / total) @ squares - (worth / left) @ errors).astype(float) / 2)
 
 
 def _slopes_for(rows: int) -> int:

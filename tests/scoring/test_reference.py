@@ -86,3 +86,16 @@ def test_on_dixit_a_learned_graph_is_refuted_whatever_its_company(data):
     board = ikl.compare(envs, {"gies": graph, "all": complete_dag(np.random.default_rng(0), envs.variables)})
     assert alone.p_value < 0.001 and board["gies"].value == pytest.approx(alone.value, abs=0.002)
     assert board["all"].interval[1] > 0
+
+
+def test_rare_states_do_not_count_against_the_true_graph():
+    # Each of eight faults follows its own cause once in 250 rows, so most environments lack some of them.
+    rng, tables = np.random.default_rng(0), {}
+    for env in range(10):
+        causes = rng.random((8, 400)) < np.repeat([0.5, 0.02], 4)[:, None]
+        faults = causes & (rng.random((8, 400)) < np.repeat([0.008, 0.4], 4)[:, None])
+        tables[f"e{env}"] = pd.DataFrame(np.vstack([causes, faults]).T).add_prefix("x")
+    envs = ikl.Environments(tables, targets=dict.fromkeys(tables, ()))
+    score = ikl.score(envs, [(f"x{i}", f"x{i + 8}") for i in range(8)])
+    assert "lower bound" in score.method
+    assert abs(score.value) < 0.005 and score.stderr < 0.005
