@@ -57,6 +57,8 @@ class Backend(ABC):
     notes: tuple[str, ...] = ()  # what the user should know about how this was computed
     rounding = 1e-11  # an IKL closer to 0 than this is rounding error
     draws = 256  # random families per in-degree that the permutation baseline can afford
+    cheap_degree = 5  # past this in-degree it can afford fewer
+    unbiased_stand_in = False  # whether `approximate_losses` differ from `losses` by noise alone
     class_budget = BUDGET  # families that the search of one equivalence class can afford
 
     @property

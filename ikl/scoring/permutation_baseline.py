@@ -8,12 +8,14 @@ and claims too little to be refuted: one with loops or, under a lower bound and 
 slight gain.
 """
 
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import combinations
+from itertools import chain, combinations
 from math import comb
 
 import numpy as np
 
+from ikl.backends.base import SWEEP
 from ikl.backends.layout import Family
 from ikl.core.environments import generator
 from ikl.core.graph import Graph
@@ -70,20 +72,19 @@ def _savings(index: FamilyIndex) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     random = [
         scorer.cached(("random", k, scorer.settings.seed), partial(_random, scorer, k)) for k in degrees
     ]
-    families = [
-        *((node, ()) for node in range(nodes)),
-        *index.families,
-        *(f for part in random for f in part),
-    ]
     pooled = scorer.settings.fit == "pooled" or scorer.layout.partial
-    # The candidates' exact losses are known by now, so only the copies' need a quick stand-in.
-    known = 0 if scorer.sampled or scorer.layout.partial else nodes + len(index.families)
     quick = scorer.approximate_losses if pooled else scorer.losses
-    losses = np.concatenate([scorer.losses(families[:known]), quick(families[known:])])
-    # Every copy has each node once, so only what parents save can differ between copies.
+    # The candidates' losses are known by now. They serve if the copies' stand-in estimates the same thing.
+    known = scorer.backend.unbiased_stand_in and (not scorer.sampled or len(index.families) > SWEEP)
+
+    def saved(losses: Callable[[Sequence[Family]], np.ndarray], families: list[Family]) -> np.ndarray:
+        """Every copy has each node once, so only what parents save can differ between copies."""
+        found = losses([*((node, ()) for node in range(nodes)), *families])
+        return found[[node for node, _ in families]] - found[nodes:]
+
     with np.errstate(invalid="ignore"):
-        saved = losses[[node for node, _ in families]] - losses
-        own, *parts = np.split(saved[nodes:], np.cumsum([len(index.families), *map(len, random)])[:-1])
+        own = saved(scorer.losses if known else quick, index.families)
+        parts = np.split(saved(quick, list(chain(*random))), np.cumsum([*map(len, random)], dtype=int))[:-1]
         mean, variance = np.zeros((2, max(degrees, default=0) + 1))
         mean[degrees], variance[degrees] = [part.mean() for part in parts], [part.var() for part in parts]
         return own[index.members].sum(1), mean[index.degrees].sum(1), variance[index.degrees].sum(1)
@@ -93,7 +94,7 @@ def _random(scorer: Scorer, degree: int) -> list[Family]:
     """All families with this many parents if they are few, else a sample that is even over the nodes."""
     nodes = len(scorer.layout.variables)
     # Large families cost more and, since they overlap, vary less.
-    draws = max(int(scorer.backend.draws / max(degree / 5, 1) ** 2), 4)
+    draws = max(int(scorer.backend.draws / max(degree / scorer.backend.cheap_degree, 1) ** 2), 4)
     if nodes * comb(nodes - 1, degree) <= draws:
         return [
             (i, p) for i in range(nodes) for p in combinations([j for j in range(nodes) if j != i], degree)

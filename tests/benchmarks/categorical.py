@@ -1,12 +1,15 @@
 """Time `ikl.compare` on categorical samples beside pyAgrum's learner."""
 
 from functools import partial
+from importlib.resources import files
 
 import numpy as np
 
 import ikl
 from tests.benchmarks.timing import timed
 from tests.worlds import edited
+
+NETWORKS = ["alarm", "insurance", "child", "hailfinder", "hepar2", "win95pts"]  # the first two were profiled
 
 
 def world(truth, environments, rng):
@@ -24,9 +27,9 @@ def world(truth, environments, rng):
     return ikl.Environments.from_model(truth, changes)
 
 
-def job(data, network="alarm", environments=11, size=10_000, candidates=1000):
+def job(folder, network="alarm", environments=11, size=10_000, candidates=1000):
     """One table of all rows, the targets, and the candidates."""
-    rng, truth = np.random.default_rng(0), ikl.read_model(data / "networks" / f"{network}.bif.gz")
+    rng, truth = np.random.default_rng(0), ikl.read_model(folder / f"{network}.bif.gz")
     envs = world(truth, environments, rng).sample(size, seed=0)
     graphs = {f"g{i}": edited(rng, truth.graph, 8) for i in range(candidates)}
     return envs.to_frame("environment"), dict(envs.targets), graphs
@@ -65,15 +68,15 @@ def check(frame, graphs, theirs):
 
 def rows(data):
     """The better of two runs for each side."""
-    for network, environments, size, candidates in [("alarm", 11, 10_000, 1000), ("hepar2", 6, 30_000, 500)]:
-        frame, targets, graphs = inputs = job(data, network, environments, size, candidates)
+    for network in NETWORKS:
+        frame, targets, graphs = inputs = job(files("pgmpy") / "utils" / "example_models", network)
         ours_s, (peer_s, theirs) = timed(ours, *inputs, repeats=2)[0], timed(pyagrum, *inputs, repeats=2)
         check(frame, graphs, theirs)
         yield {
-            "work": f"{candidates:,} candidates 8 edits away; {network}; {len(targets)} environments of {size:,} rows",
+            "work": f"{len(graphs):,} candidates 8 edits away; {network}; {len(targets)} environments",
             "peer": "pyAgrum's learner",
             "ours_s": ours_s,
             "peer_s": peer_s,
-            "target": 3,
+            "target": 4,
             "again": partial(ours, *inputs),
         }

@@ -43,6 +43,7 @@ class ExactCategorical(Backend):
     """
 
     name = "categorical"
+    unbiased_stand_in = True
 
     def __init__(self, envs: Environments) -> None:
         self.layout = Layout(envs)

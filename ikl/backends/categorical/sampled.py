@@ -43,7 +43,8 @@ class SampledCategorical(SampleBackend):
     """
 
     name = "categorical"
-    draws = 128
+    draws, cheap_degree = 128, 3
+    unbiased_stand_in = True
 
     def __init__(self, envs: Environments, seed: int = 0) -> None:
         rows = Rows.of(envs, envs.variables + envs.covariates)
