@@ -61,6 +61,6 @@ def row(seed, **size):
         "peer": "pgmpy",
         "ours_s": ours_s,
         "peer_s": each * len(graphs),
-        "target": 500,
+        "target": 1000,
         "again": lambda: ours(frame, targets, graphs),
     }
