@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ikl.core import streams
+from ikl.core.cell_facts import names_a_fact, outsized_facts
 from ikl.core.columns import is_number
 from ikl.core.count_shape import shaped_like_counts
 from ikl.core.names import Name
@@ -237,14 +238,16 @@ def may_be_genes(table: pd.DataFrame) -> bool:
 
 
 def genes_among(
-    head: pd.DataFrame, picked: list[Name], trusted: bool
+    head: pd.DataFrame, picked: list[Name], trusted: bool, measured: bool
 ) -> tuple[list[Name], Form, bool] | None:
     """The columns that hold counts as the picked ones do, their form, and whether depth varies in them.
 
     A table may hold other numbers beside its genes, such as a batch or the share of mitochondrial reads.
+    A matrix that was `measured` holds none.
     """
     if not set(picked) <= set(head.columns):
         return None
+    head = head.drop(columns=[c for c in filter(names_a_fact, head.columns) if c not in picked])
     values, mine = as_values(head.iloc[:: sampling_step(*head.shape)]), head.columns.isin(picked)
     form, units = form_of(values[:, mine]) if values[:, mine].any() else None, np.ones(len(values))
     if form is None or form.normalised:
@@ -255,6 +258,10 @@ def genes_among(
         units = form.measure(likely)[1]
     genes = mine | (_whole(*_sizes(values, form, units)) > 0)
     found = form.counts(values[:, genes])
-    if not (trusted or form.lost or shaped_like_counts(found[:, mine[genes]])):
+    if not (measured or form.normalised):  # a unit for each cell has already told genes from other numbers
+        kept = mine[genes] | ~outsized_facts(found)
+        genes[np.flatnonzero(genes)], found = kept, found[:, kept]
+    # Sparse genes alone look like codes, so the others may vouch for them.
+    if not (trusted or form.lost or any(map(shaped_like_counts, (found[:, mine[genes]], found)))):
         return None
     return head.columns[genes].tolist(), form, depth_varies(found)

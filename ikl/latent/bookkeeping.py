@@ -1,27 +1,15 @@
 """Columns of numbers that describe a cell, such as its depth, and sit in a table beside its genes."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
+from ikl.core.cell_facts import FEWEST_GENES, names_a_fact
 from ikl.core.names import Name
-
-# What scanpy, Seurat and common usage call them, with punctuation taken out. None is a gene's symbol.
-NAMES = re.compile(
-    r"(log1p|log10|log2|log)?("
-    r"(seq|sequencing|read)?depth|lib(rary)?size|sizefactors?|(n|num|total)(counts?|umis?|reads|genes?|features?)"
-    r"|umi(s|counts?)?|n(count|feature)(rna|sct|adt|hto)|ngenesbycounts|totalcounts(mt|mito|ribo|hb)"
-    r"|(pct|percent)(counts)?(mt|mito|ribo|hb|intop\d+genes)|(s|g2m|doublet)score|n(guides|perts)"
-    r"|(batch|lane|plate|replicate|gemgroup|donor|sample)(id)?|leiden|louvain|(seurat)?clusters?"
-    r")"
-)
-FEWEST_GENES = 10  # among fewer, one gene can well outweigh the rest
 
 
 def bookkeeping(table: pd.DataFrame) -> list[Name]:
     """Columns with such a name, the odd ones among counts, and one that always reaches the total of the others."""
-    named = [name for name in table.columns if NAMES.fullmatch(re.sub(r"[\W_]", "", str(name).lower()))]
+    named = [name for name in table.columns if names_a_fact(name)]
     named += _no_counts(table.drop(columns=named))
     rest = table.drop(columns=named)
     if rest.shape[1] <= FEWEST_GENES or rest.empty or (rest.min() < 0).any():

@@ -13,6 +13,7 @@ from ikl.core.count_shape import shaped_like_counts
 from tests.count_worlds import screen
 
 LABELS = np.tile(["ctrl", "G0", "G1"], 200)
+UNTARGETED = {label: [] for label in ("ctrl", "G0", "G1")}
 GENES = [f"G{j}" for j in range(80)]
 RNG = np.random.default_rng(0)
 RAW = RNG.poisson(np.exp(RNG.normal(0, 1.3, 80) + RNG.normal(0, 0.5, (600, 1)))).astype(float)
@@ -123,6 +124,42 @@ def test_the_total_is_over_all_genes_whatever_is_picked(name, kind, tmp_path):
     assert envs.counts and envs.variables == tuple(GENES[:3]) and not envs.categorical
     np.testing.assert_array_equal(carried(envs), RAW.sum(1)[LABELS == "G1"])
     assert list(envs.to_frame().columns) == ["environment", *GENES[:3]]
+
+
+FACTS = {
+    "library size": RAW.sum(1),
+    "library size before genes were filtered": RNG.poisson(3 * RAW.sum(1)),
+    "genes detected": (RAW > 0).sum(1),
+    "well": RNG.integers(1, 385, 600),
+}
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [
+        {"nCount_RNA": FACTS["library size"], "well": FACTS["well"] % 12},
+        *({"x": values} for values in FACTS.values()),
+        {f"x{i}": values for i, values in enumerate(FACTS.values())},
+    ],
+    ids=["named", *FACTS, "all"],
+)
+def test_facts_about_a_cell_are_no_genes(facts):
+    envs = ikl.Environments.from_frame(frame(RAW).assign(**facts), "env", columns=GENES[:3])
+    assert envs.depth is None  # it is seen to vary
+    np.testing.assert_array_equal(carried(envs), RAW.sum(1)[LABELS == "G1"])
+
+
+@pytest.mark.parametrize("name", ["raw", "log-normalised"])
+def test_sparse_genes_are_counts_among_other_genes(name):
+    rare = [GENES[j] for j in np.flatnonzero(RAW.max(0) < 4)]
+    envs = ikl.Environments.from_frame(frame(STORED[name]), "env", columns=rare, targets=UNTARGETED)
+    assert len(rare) > 1 and envs.counts and not envs.categorical
+
+
+def test_codes_beside_genes_stay_codes():
+    codes = dict(zip("ab", np.random.default_rng(0).integers(0, 3, (2, 600))))
+    table = frame(RAW).assign(**codes)
+    assert not ikl.Environments.from_frame(table, "env", columns=list(codes), targets=UNTARGETED).counts
 
 
 def test_a_depth_column_is_no_variable_and_needs_counts():

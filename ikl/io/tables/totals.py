@@ -36,7 +36,7 @@ def with_totals(tables: list[Any], options: TableSettings) -> tuple[list[Any], T
         schema = Schema()
         schema.infer_types(head := head.loc[:, list(map(is_number, head.dtypes))], picked, ())
         head = head.drop(columns=schema.idle)
-    if (found := counts.genes_among(head, picked, trusted)) is None:
+    if (found := counts.genes_among(head, picked, trusted, bool(tables[0].measured))) is None:
         return tables, options
     genes, form, varies = found
     depth = False if options.depth is None and not varies else options.depth
