@@ -19,7 +19,7 @@ from ikl.core.names import Name, canonical
 from ikl.core.stack import Stack
 
 SUBSAMPLE = 8192  # rows behind a standard error; more would only refine its third digit
-ROUGH = 1024  # rows behind an error that decides nothing, which is then right to about 5%
+ROUGH = 1024  # rows behind an error that decides nothing
 S = TypeVar("S")
 
 
@@ -149,8 +149,11 @@ class Rows:
         """The same rows with about an eighth of the subsample, and where those stand in it."""
         lengths = [len(at) for at in self.subsample_positions]
         share = ROUGH / min(sum(lengths), SUBSAMPLE) if self.groups is None else 1
+        most = max(
+            round(max(lengths) * share), 16
+        )  # small environments weigh most in an error, so they keep theirs
         picked = [
-            np.sort(generator(1, name).permutation(n)[: max(round(n * share), 16)])
+            np.sort(generator(1, name).permutation(n)[:most])
             for name, n in zip(self.layout.environments, lengths)
         ]
         other = copy.copy(self)

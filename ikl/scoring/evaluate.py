@@ -141,7 +141,7 @@ def estimate(
         notes = [*notes, "No better than chance for a graph of its density."]
     elif scorer.layout.partial and value + margin < 0 and scorer.sampled and scorer.sampled.resolution:
         notes = [*notes, LOOSE]
-    if scorer.sampled and errors.overstated[at] > max(stderr, scorer.sampled.resolution):
+    if (excess := errors.overstated[at]) > stderr and scorer.sampled and excess > scorer.sampled.resolution:
         notes = [
             *notes,
             f"Too few rows for some families: the IKL may be {errors.overstated[at]:.2g} too high.",

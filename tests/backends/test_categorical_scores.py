@@ -88,3 +88,16 @@ def test_intervals_of_needless_parents_hold_zero_where_states_are_rare():
     scores = [ikl.score(exact.sample(1500, seed), needless) for seed in rng.integers(2**31, size=20)]
     assert sum(score.interval[0] <= 0 <= score.interval[1] for score in scores) >= 19
     assert sum(score.p_value < 0.05 for score in scores) <= 1
+
+
+def test_an_environment_that_lacks_the_rare_events_refutes_nothing():
+    p_values = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        tables = {
+            name: pd.DataFrame(rng.random((n, 4)) < [first, 0.01, 0.01, 0.01], columns=list("abcd"))
+            for name, n, first in [("control", 30, 0.01), ("more a", 3000, 0.03)]
+        }
+        envs = ikl.Environments(tables, {"control": [], "more a": ["a"]})
+        p_values.append(ikl.score(envs, ikl.Graph([], list("abcd"))).p_value)
+    assert min(p_values) > 0.001 and np.mean(np.less(p_values, 0.05)) <= 0.15

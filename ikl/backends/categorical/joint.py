@@ -62,7 +62,10 @@ class JointTable:
         ]
         parts = np.zeros((len(families), 3))
         for run, nodes, cells in estimates.batches(estimates.supported(families)):
-            parts[run] = -(_free(cells) * layout.targets[nodes]) @ _cumulants(unit).T
+            # A rare state that an environment happens to lack is as free there as anywhere.
+            own, targeted = _free(cells), layout.targets[nodes]
+            lacking = (_free(cells, cells.mixed(1.0 * ~targeted)[:, None]) - own).clip(0)
+            parts[run] = np.where(targeted, -own, lacking) @ _cumulants(unit).T
             if not isinstance(fit, Model):
                 weights = layout.weights(fit)[nodes]
                 shared = _free(cells, cells.mixed(weights)[:, None])
