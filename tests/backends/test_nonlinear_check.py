@@ -134,3 +134,15 @@ def test_one_wild_value_does_not_refute_the_truth(column, value):
     tables["push"].loc[3, column] = value
     score = ikl.score(ikl.Environments(tables, {"obs": [], "push": ["x"]}), [("x", "y")])
     assert "a single row" in score.method and abs(score.value) < 0.05 and score.p_value > 0.05
+
+
+@pytest.mark.parametrize(("controls", "rows"), [(5, 5), (10, 10), (40, 20)])
+@pytest.mark.parametrize("curved", [False, True])
+def test_many_small_environments_are_checked_together(controls, rows, curved):
+    rng, tables = np.random.default_rng(0), {}
+    for env in range(60):
+        x = rng.normal(rng.normal() * (env > 0), size=rows if env else controls)
+        y = (0.3 * x * np.abs(x) if curved else x) + rng.normal(size=len(x)) / 2
+        tables[f"e{env}"] = pd.DataFrame({"x": x, "y": y + 0.3 * x**2 * curved})
+    envs = ikl.Environments(tables, {name: ["x"] * (name != "e0") for name in tables})
+    assert ikl.score(envs, [("x", "y")]).estimator == ("nonlinear" if curved else "gaussian")

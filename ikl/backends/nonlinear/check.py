@@ -3,6 +3,7 @@
 from functools import reduce
 
 import numpy as np
+from scipy.linalg import helmert
 from scipy.special import betaincinv, chdtri
 
 from ikl.backends.bases import standardised, waves
@@ -11,6 +12,7 @@ from ikl.backends.nonlinear.invariance import shared_curve_gains
 from ikl.backends.ridge import Ridge
 from ikl.backends.rows import Rows
 from ikl.core.environments import generator
+from ikl.core.names import grouped
 
 LEVEL = 0.003  # the chance of a false alarm from each test, over all variables
 GAIN = 0.01  # nats per row below which a misfit is let pass
@@ -19,6 +21,7 @@ SHARE = (
 )
 CELLS, FEWEST, MOST = 500_000, 3000, 24_000  # values that the check reads, within these numbers of rows
 WIDTH = 1000  # variables that are checked together
+SMALL = 30  # rows. Environments with fewer are checked together, and alone too unless others are larger.
 NEIGHBOURS = 7
 BOWL = (
     0.95  # if Gaussians correlate by ρ, the size of one and the first wave of the other do by about -0.95 ρ²
@@ -28,24 +31,56 @@ BOWL = (
 def misfit(rows: Rows) -> str | None:
     """Why a linear-Gaussian model does not do for these rows, or None."""
     variables = len(rows.layout.variables)
-    envs, length = _chosen(rows)
-    if length < 12:
-        return None
+    large, small, length = _chosen(rows)
     positions = rows.positions(length * len(rows.sizes), least=length)
-    blocks = rows.take([at if e in envs else at[:0] for e, at in enumerate(positions)])
+    read = {*large.tolist(), *small.tolist()}
+    blocks = rows.take([at if e in read else at[:0] for e, at in enumerate(positions)])
     # Any subset of Gaussian variables is Gaussian, so very wide data are checked a part at a time.
     parts = np.array_split(generator(0, "check").permutation(variables), -(-variables // WIDTH))
-    reasons = (_misfit(rows, envs, [blocks[e] for e in envs], np.sort(part), len(parts)) for part in parts)
+    checks = [(check, envs) for check, envs in [(_misfit, large), (_misfit_together, small)] if len(envs)]
+    reasons = (
+        check(rows, envs, [blocks[e] for e in envs], np.sort(part), len(parts))
+        for check, envs in checks
+        for part in parts
+    )
     return next(filter(None, reasons), None)
 
 
-def _chosen(rows: Rows) -> tuple[np.ndarray, int]:
-    """The environments to read, observational and large ones first, and the rows to read from each."""
+def _chosen(rows: Rows) -> tuple[np.ndarray, np.ndarray, int]:
+    """The environments to read one by one, the small ones, to read together, and the most rows to read from each."""
     budget = int(np.clip(CELLS // len(rows.columns), FEWEST, MOST))
     order = np.lexsort([-rows.sizes, ~rows.layout.observational])
-    order = order[rows.sizes[order] >= min(30, 0.75 * rows.sizes.max())]
-    length = int(min(max(budget // len(order), 200), rows.sizes.max()))
-    return order[np.cumsum(np.minimum(rows.sizes[order], length)) <= budget], length
+    enough = rows.sizes[order] >= np.clip(0.75 * rows.sizes.max(), 8, SMALL)
+    length = int(min(max(budget // max(enough.sum(), 1), 200), rows.sizes.max()))
+    large, small = (
+        some[np.cumsum(np.minimum(rows.sizes[some], length)) <= budget]
+        for some in (order[enough], order[rows.sizes[order] < SMALL])
+    )
+    return large, small, length
+
+
+def _misfit_together(
+    rows: Rows, envs: np.ndarray, blocks: list[np.ndarray], part: np.ndarray, parts: int
+) -> str | None:
+    """A curve in small environments, taken together: those with the same targets if they suffice, and then the rest.
+
+    An environment's Helmert contrasts are Gaussian like its rows, and have lost its mean.
+    """
+    whole, sizes = np.hstack(blocks), [block.shape[1] for block in blocks]
+    left = np.split(unexplained(whole[part], rows.regressors(whole)), np.cumsum(sizes)[:-1], 1)
+    alike = grouped(range(len(envs)), lambda at: rows.layout.targets[:, envs[at]].tobytes()).values()
+    pools = [np.hstack([left[at] @ helmert(sizes[at]).T for at in some]) for some in alike]
+    rest = np.hstack([whole[part, :0], *(x for x in pools if x.shape[1] < SMALL)])
+    if not (pools := [x for x in (*pools, rest) if x.shape[1] >= SMALL]):
+        return None
+    # What is left of a constant is rounding error.
+    floor = 1e-9 * np.abs(whole[part]).max(1, keepdims=True)
+    pools = [x * (np.abs(x) > floor) for x in pools]
+    spare, inflation = (
+        min(x.shape[1] for x in pools) // 4,
+        float(np.mean(rows.sizes[envs] / rows.effective[envs])),
+    )
+    return _curve(rows, part, pools, pools, [x[:0] for x in pools], spare, inflation, parts)[0]
 
 
 def _misfit(
@@ -67,21 +102,37 @@ def _misfit(
     spare = min(size // 4 - len(c) for size, c in zip(sizes, covariates))
     if spare < 1:
         return None
-    scaled = [x / (np.sqrt(np.vecdot(x, x) / x.shape[1]) + 1e-300)[:, None] for x in centred]
-    near = _neighbours(
-        reduce(np.add, (x @ x.T for x in scaled)), sizes.sum(), min(NEIGHBOURS, spare, len(part) - 1)
-    )
-    gains = _gains(values, scaled, covariates, near, inflation, LEVEL / parts)
-    kind, i = np.unravel_index(gains.argmax(), gains.shape)
-    if gains[kind, i] > GAIN:
-        what = f"the spread of {names[i]} depends on" if kind else f"{names[i]} depends nonlinearly on"
-        return f"{what} other variables (about {gains[kind, i]:.2g} nats per row within environments)"
+    reason, near = _curve(rows, part, values, centred, covariates, spare, inflation, parts)
+    if reason:
+        return reason
     whole = np.hstack(blocks)
     left = unexplained(whole if len(part) == len(whole) else whole[part], rows.regressors(whole))
     gains = shared_curve_gains(left, sizes, near, alone, inflation, parts)
     if gains.sum() > GAIN:
         return f"the environments share a curve for {names[gains.argmax()]} better than a line"
     return None
+
+
+def _curve(
+    rows: Rows,
+    part: np.ndarray,
+    values: list[np.ndarray],
+    centred: list[np.ndarray],
+    covariates: list[np.ndarray],
+    spare: int,
+    inflation: float,
+    parts: int,
+) -> tuple[str | None, np.ndarray]:
+    """A clear curve or varying spread within these blocks, if any; and each variable's neighbours, at most `spare`."""
+    scaled = [x / (np.sqrt(np.vecdot(x, x) / x.shape[1]) + 1e-300)[:, None] for x in centred]
+    gram, size = reduce(np.add, (x @ x.T for x in scaled)), sum(x.shape[1] for x in scaled)
+    near = _neighbours(gram, size, min(NEIGHBOURS, spare, len(part) - 1))
+    gains = _gains(values, scaled, covariates, near, inflation, LEVEL / parts)
+    kind, i = np.unravel_index(gains.argmax(), gains.shape)
+    name = repr(str(rows.columns[part[i]]))
+    what = f"the spread of {name} depends on" if kind else f"{name} depends nonlinearly on"
+    reason = f"{what} other variables (about {gains[kind, i]:.2g} nats per row within environments)"
+    return reason if gains[kind, i] > GAIN else None, near
 
 
 def _tied(x: np.ndarray) -> np.ndarray:
