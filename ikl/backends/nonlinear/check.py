@@ -22,6 +22,7 @@ SHARE = (
 CELLS, FEWEST, MOST = 500_000, 3000, 24_000  # values that the check reads, within these numbers of rows
 WIDTH = 1000  # variables that are checked together
 SMALL = 30  # rows. Environments with fewer are checked together, and alone too unless others are larger.
+SCANT = 200  # rows in all
 NEIGHBOURS = 7
 BOWL = (
     0.95  # if Gaussians correlate by ρ, the size of one and the first wave of the other do by about -0.95 ρ²
@@ -50,7 +51,7 @@ def _chosen(rows: Rows) -> tuple[np.ndarray, np.ndarray, int]:
     """The environments to read one by one, the small ones, to read together, and the most rows to read from each."""
     budget = int(np.clip(CELLS // len(rows.columns), FEWEST, MOST))
     order = np.lexsort([-rows.sizes, ~rows.layout.observational])
-    enough = rows.sizes[order] >= np.clip(0.75 * rows.sizes.max(), 8, SMALL)
+    enough = rows.sizes[order] >= np.clip(0.75 * rows.sizes.max(), 12, SMALL)
     length = int(min(max(budget // max(enough.sum(), 1), 200), rows.sizes.max()))
     large, small = (
         some[np.cumsum(np.minimum(rows.sizes[some], length)) <= budget]
@@ -80,7 +81,13 @@ def _misfit_together(
         min(x.shape[1] for x in pools) // 4,
         float(np.mean(rows.sizes[envs] / rows.effective[envs])),
     )
-    return _curve(rows, part, pools, pools, [x[:0] for x in pools], spare, inflation, parts)[0]
+    reason, near = _curve(rows, part, pools, pools, [x[:0] for x in pools], spare, inflation, parts)
+    # With very few rows that test is weak. The next is stronger, and its false alarms then cost no time.
+    if reason or rows.sizes.sum() > SCANT or not (kept := [at for at, size in enumerate(sizes) if size >= 5]):
+        return reason
+    # An environment's own line must leave two rows for its spread.
+    near = near[:, : min(sizes[at] for at in kept) - 3]
+    return _curve_across(rows, part, envs[kept], [blocks[at] for at in kept], near, inflation, parts)
 
 
 def _misfit(
@@ -103,13 +110,25 @@ def _misfit(
     if spare < 1:
         return None
     reason, near = _curve(rows, part, values, centred, covariates, spare, inflation, parts)
-    if reason:
-        return reason
+    return reason or _curve_across(rows, part, envs, blocks, near, inflation, parts)
+
+
+def _curve_across(
+    rows: Rows,
+    part: np.ndarray,
+    envs: np.ndarray,
+    blocks: list[np.ndarray],
+    near: np.ndarray,
+    inflation: float,
+    parts: int,
+) -> str | None:
+    """A curve that these environments share, if there is one."""
+    alone, sizes = ~rows.layout.targets[np.ix_(part, envs)], np.array([block.shape[1] for block in blocks])
     whole = np.hstack(blocks)
     left = unexplained(whole if len(part) == len(whole) else whole[part], rows.regressors(whole))
     gains = shared_curve_gains(left, sizes, near, alone, inflation, parts)
     if gains.sum() > GAIN:
-        return f"the environments share a curve for {names[gains.argmax()]} better than a line"
+        return f"the environments share a curve for {str(rows.columns[part[gains.argmax()]])!r} better than a line"
     return None
 
 
