@@ -105,17 +105,23 @@ class GraphOptions:
 
 
 @dataclass
-class MethodOptions:
-    """How a score is computed."""
+class EstimatorOptions:
+    """How the losses are estimated."""
 
     estimator: Annotated[
         str, option("Method", "auto (the default), gaussian, categorical, counts or nonlinear.", "NAME")
     ] = "auto"
-    fit: Annotated[str, option("Method", "pooled (the default) or observational.", "NAME")] = "pooled"
     seed: Annotated[int, option("Method", "Seeds the baselines and any folds or samples.", "N")] = 0
     off_targets: Annotated[
         bool, option("Method", "Infer each experiment's further targets.", None, "--off-targets")
     ] = False
+
+
+@dataclass
+class MethodOptions(EstimatorOptions):
+    """How a score is computed."""
+
+    fit: Annotated[str, option("Method", "pooled (the default) or observational.", "NAME")] = "pooled"
 
 
 @dataclass

@@ -91,7 +91,7 @@ def refine(
     held_out: Annotated[float, option("Method", "The rows kept from the search: 0.25.", "SHARE")] = 0.25,
     source: common.DataOptions,
     reading: common.GraphOptions,
-    method: common.MethodOptions,
+    method: common.EstimatorOptions,
     out: Output,
     plot: Plot = None,
     save_graph: Annotated[File, option("Output", "Write the refined graph's edges as .csv.", "FILE")] = None,
@@ -100,8 +100,6 @@ def refine(
     _check(plot, ".png", ".pdf", ".svg")
     _check(save_graph, ".csv")
     options = vars(reading) | vars(method)
-    if options.pop("fit") != "pooled":
-        raise IKLError("The search lowers the pooled IKL. Leave --fit out.")
     options |= {"required": required, "forbidden": forbidden, "max_edits": max_edits, "held_out": held_out}
     result = ikl.refine(source.read(data), graph, **options)
     _write_graph(result.graph, save_graph)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri, gammaln
+from scipy.special import gammaln
 
 from ikl.backends.base import SampleBackend
 from ikl.backends.layout import Family
@@ -21,10 +21,6 @@ class EdgeTests(NamedTuple):
 
     statistic: np.ndarray
     dof: np.ndarray
-
-    def passed(self, level: float) -> np.ndarray:
-        """Whether chance gives so much less often than `level`."""
-        return self.statistic > chdtri(self.dof, level)
 
 
 def chance_units(backend: SampleBackend) -> np.ndarray:

@@ -25,6 +25,24 @@ def edges_of(families: Sequence[Family]) -> set[Pair]:
     return {(parent, node) for node, parents in families for parent in parents}
 
 
+def families_of(edges: Collection[Pair], nodes: int) -> list[Family]:
+    """The graph with these (cause, effect) pairs."""
+    parents: list[list[int]] = [[] for _ in range(nodes)]
+    for cause, effect in sorted(edges):
+        parents[effect].append(cause)
+    return list(enumerate(map(tuple, parents)))
+
+
+def edited(start: Sequence[Family], edits: Sequence[Edit]) -> list[Family]:
+    """The graph after these edits."""
+    return list((dict(start) | {node: above for edit in edits for node, above in edit.after}).items())
+
+
+def distance(first: Sequence[Family], second: Sequence[Family]) -> int:
+    """How many edits lead from one DAG to the other."""
+    return len(set(map(frozenset, edges_of(first) ^ edges_of(second))))
+
+
 def edit_path(
     costs: Costs, start: Sequence[Family], end: Sequence[Family], first: Collection[frozenset[int]] = ()
 ) -> Iterator[Edit]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ikl.backends.automatic import automatic
-from ikl.backends.layout import Family
+from ikl.backends.layout import Family, Layout
 from ikl.core.environments import Environments
 from ikl.core.errors import IKLError
 from ikl.core.graph import Edge, Graph
@@ -16,9 +16,12 @@ from ikl.core.model import Model
 from ikl.core.names import listing
 from ikl.core.text import count
 from ikl.graphs.directing import directed_part, extensible
+from ikl.graphs.implied import strong_components
+from ikl.graphs.pdag import Pdag
 from ikl.graphs.verification import verify
 from ikl.scoring.best_member import class_extremes
-from ikl.scoring.edits import Edit
+from ikl.scoring.constraints import allowed, directed
+from ikl.scoring.edits import Edit, Pair, edited
 from ikl.scoring.family_index import FamilyIndex
 from ikl.scoring.margins import margins
 from ikl.scoring.mending import Mending
@@ -48,17 +51,13 @@ def refine(
             "Refining needs every variable in every environment. Pick those that all share with columns=."
         )
     train, test, method, notes = _scorers(exact, envs.without_copies(), settings, held_out)
-    layout, given = train.layout, _as_dag(train, graph)
+    layout, given = train.layout, _as_dag(train, graph, required, forbidden)
     if not graph.is_dag:
         notes.append("The graph is no DAG, so the edits start from the best DAG within it, `.start`.")
     start = train.families(given)
-    search = Mending(
-        train,
-        start,
-        *([(layout.position[a], layout.position[b]) for a, b in some] for some in (required, forbidden)),
-    )
-    edits, wanted = search.edits(max_edits)
-    found = list((dict(start) | {node: above for edit in edits for node, above in edit.after}).items())
+    search = Mending(train, start, _pairs(layout, required), _pairs(layout, forbidden))
+    edits, withheld = search.edits(max_edits)
+    found = edited(start, edits)
     if search.price:
         notes.append(
             f"Mechanisms change where nothing was targeted, and any edge absorbs some of that. "
@@ -92,7 +91,7 @@ def refine(
         {name: targets[name] for name in envs.names},
         method,
         (*notes, *train.notes()),
-        wanted - len(edits),
+        withheld,
     )
 
 
@@ -134,12 +133,25 @@ def _split(envs: Environments, held_out: float, seed: int) -> tuple[Environments
     return first if len(large) == len(envs) else envs.derived({**envs.sources, **first.sources}), second
 
 
-def _as_dag(scorer: Scorer, graph: Graph) -> Graph:
-    """The DAG that the edits start from: a class's best member, without the edges that close cycles."""
+def _pairs(layout: Layout, edges: Collection[Edge]) -> list[Pair]:
+    return [(layout.position[a], layout.position[b]) for a, b in edges]
+
+
+def _as_dag(scorer: Scorer, graph: Graph, required: Collection[Edge], forbidden: Collection[Edge]) -> Graph:
+    """The DAG that the edits start from: a class's best member, without the edges that close cycles.
+
+    Where the graph leaves a choice, the required and forbidden edges make it.
+    """
     if graph.is_dag:
         return graph
-    part = extensible(directed_part(graph))
-    return best_acyclic_subgraph(scorer, part) if part.has_cycle else class_extremes(scorer, part).best
+    part, barred = extensible(directed_part(graph)), set(forbidden)
+    if part.has_cycle:
+        loop = {node: at for at, nodes in enumerate(strong_components(part)) for node in nodes}
+        edges = [(a, b) for a, b in part.edges if (a, b) not in barred or loop[a] != loop[b]]
+        dag = scorer.families(best_acyclic_subgraph(scorer, Graph(edges, part.nodes)))
+        return scorer.layout.graph(allowed(dag, _pairs(scorer.layout, {*required} & {*edges}), []))
+    pdag = directed(Pdag.closed(part), _pairs(scorer.layout, required), _pairs(scorer.layout, forbidden))
+    return class_extremes(scorer, pdag.graph()).best
 
 
 def _measured(

@@ -49,7 +49,7 @@ def best_dag(
     costs = costs or partial(search_costs, scorer)
     if backend:
         ranked = _most_associated(scorer, backend, NEIGHBOURS * patience)
-        near = _symmetric([*some[:FIRST], *parents] for some, (_, parents) in zip(ranked, start))
+        near = symmetric([*some[:FIRST], *parents] for some, (_, parents) in zip(ranked, start))
     else:
         ranked, near = [[] for _ in nodes], [set(nodes) - {node} for node in nodes]
     search = OrderSearch(costs, [parents for _, parents in start], required, patience)
@@ -61,9 +61,9 @@ def best_dag(
         last, found = found, search.run(allowed)
         if found == last or run == patience - 1:
             break
-        wider = _symmetric({*some, *more} for some, more in zip(near, _two_edges_away(search.parents)))
+        wider = symmetric({*some, *more} for some, more in zip(near, _two_edges_away(search.parents)))
         further = [[other for other in some if other not in tried] for some, tried in zip(ranked, wider)]
-        wider = _symmetric({*some, *more} for some, more in zip(wider, _helpful(costs, found, further)))
+        wider = symmetric({*some, *more} for some, more in zip(wider, _helpful(costs, found, further)))
         if wider == near:
             break
         near = wider
@@ -92,7 +92,7 @@ def _helpful(costs: Costs, families: Sequence[Family], offered: Sequence[Sequenc
     return found
 
 
-def _symmetric(neighbours: Iterable[Iterable[int]]) -> list[set[int]]:
+def symmetric(neighbours: Iterable[Iterable[int]]) -> list[set[int]]:
     """Each node's neighbours, and the nodes that have it as one, so that edges can be reversed."""
     near = list(map(set, neighbours))
     for node, some in enumerate(near):
@@ -115,7 +115,7 @@ def _most_associated(scorer: Scorer, backend: SampleBackend, most: int) -> list[
 def neighbourhoods(scorer: Scorer, backend: SampleBackend, start: Sequence[Family]) -> list[list[int]]:
     """For each node, the parents worth trying."""
     ranked = _most_associated(scorer, backend, NEIGHBOURS)
-    return list(map(sorted, _symmetric([*some, *parents] for some, (_, parents) in zip(ranked, start))))
+    return list(map(sorted, symmetric([*some, *parents] for some, (_, parents) in zip(ranked, start))))
 
 
 def best_of_both(costs: Costs, ours: Sequence[Family], theirs: Sequence[Family]) -> list[Family]:

@@ -2,7 +2,7 @@
 
 import json
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 import numpy as np
 import pandas as pd
@@ -153,7 +153,7 @@ def test_a_small_environment_is_only_searched_on():
         ({"required": [("X", "Y"), ("Y", "X")]}, "required edges.*cycle"),
         ({"required": [("X", "Y")], "forbidden": [("X", "Y")]}, "both required and forbidden"),
         ({"forbidden": [("X", "W")]}, "forbidden edges.*W"),
-        ({"required": [("X", "Y"), ("X", "Z")], "max_edits": 1}, "take 2 edits"),
+        ({"required": [("X", "Y"), ("X", "Z")], "max_edits": 1}, "take 2 edits or more"),
         ({"max_edits": -1}, "max_edits"),
         ({"held_out": 1}, "held_out"),
         ({"held_out": 0.001}, "held_out=0"),
@@ -281,3 +281,96 @@ def test_an_edge_between_two_targets_of_one_experiment_keeps_its_direction():
     envs = ikl.Environments.from_model(CHAIN, {"obs": [], "both": changes}).sample(1000)
     for graph in (CHAIN.graph, [("Y", "X"), ("Y", "Z")]):
         assert ikl.refine(envs, graph).edits.empty
+
+
+def chain(nodes):
+    names = "ABCDEFGHIJKL"[:nodes]
+    return ikl.GaussianModel({"A": ikl.Linear(), **{b: ikl.Linear({a: 1.0}) for a, b in pairwise(names)}})
+
+
+@pytest.mark.parametrize("nodes", [4, 12])
+@pytest.mark.parametrize("rows", [None, 1000])
+def test_a_constraint_turns_a_chain_and_invents_no_edge(nodes, rows):
+    truth = chain(nodes)
+    envs, backwards = ikl.Environments.from_model(truth, {"obs": []}), {e[::-1] for e in truth.graph.edges}
+    envs, last = envs.sample(rows) if rows else envs, max(truth.graph.edges)
+    for known in ({"required": [last[::-1]]}, {"forbidden": [last]}):
+        assert set(ikl.refine(envs, truth.graph, **known).graph.edges) == backwards
+        assert set(ikl.refine(envs, ikl.cpdag(truth.graph), max_edits=0, **known).graph.edges) == backwards
+
+
+def test_a_new_collider_turns_a_chain_and_invents_no_edge():
+    below = {a: ikl.Linear({b: 1.0}) for a, b in pairwise("CDEF")}
+    truth = ikl.GaussianModel(
+        {**below, "F": ikl.Linear({"X": 1.0, "Y": 1.0}), "X": ikl.Linear(), "Y": ikl.Linear()}
+    )
+    envs = ikl.Environments.from_model(truth, {"obs": []}).sample(2000)
+    assert ikl.refine(envs, list(pairwise("CDEF"))).graph == truth.graph
+
+
+def test_constraints_choose_where_a_loop_is_cut():
+    loop = [("X", "Y"), ("Y", "Z"), ("Z", "X")]
+    for edge in loop:
+        assert edge in ikl.refine(SHIFTED, loop, required=[edge], max_edits=0).graph.edges
+        assert edge not in ikl.refine(SHIFTED, loop, forbidden=[edge], max_edits=0).graph.edges
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_limit_is_refused_only_if_no_dag_within_it_meets_the_constraints(seed):
+    rng = np.random.default_rng(seed)
+    truth, exact = gaussian_world(rng, 5, 3)
+    start = edited(rng, truth.graph, 4)
+    pairs = [(a, b) for a, b in permutations(start.nodes, 2) if start.order.index(a) > start.order.index(b)]
+    required, forbidden = {pairs[at] for at in rng.choice(len(pairs), 2)}, {start.edges[0]}
+
+    def edits_for(order):
+        ahead = {(a, b) for at, a in enumerate(order) for b in order[at + 1 :]}
+        edges = {*start.edges} & ahead - forbidden | required
+        return len(set(map(frozenset, edges ^ {*start.edges}))) if required <= ahead else np.inf
+
+    least, known = (
+        min(map(edits_for, permutations(start.nodes))),
+        {"required": required, "forbidden": forbidden},
+    )
+    found = ikl.refine(exact, start, max_edits=least, **known)
+    assert len(found.edits) == least and list(replayed(found))[-1] == found.graph
+    assert required <= set(found.graph.edges) and forbidden.isdisjoint(found.graph.edges)
+    with pytest.raises(ikl.IKLError, match=f"take {least} edit"):
+        ikl.refine(exact, start, max_edits=least - 1, **known)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_tiny_experiments_hide_no_edge_that_the_controls_prove(seed):
+    def skeleton(graph):
+        return set(map(frozenset, graph.edges))
+
+    truth, exact = gaussian_world(np.random.default_rng(seed), 10, 4, kinds=("shift",))
+    envs = exact.sample({name: 5000 if name == "obs" else 8 for name in exact.names}, seed)
+    for start in (None, truth.graph):
+        missed = skeleton(truth.graph) - skeleton(ikl.refine(envs, start).graph)
+        assert len(missed) <= 1  # where two paths nearly cancel, a sparser graph fits as well
+
+
+def test_small_experiments_still_direct_edges_and_show_their_own():
+    changes = [ikl.shift("X", 3.0), ikl.replace("Z", ikl.Linear({"X": 2.0, "Y": 1.0}))]
+    envs = ikl.Environments.from_model(CHAIN, {"obs": [], "x": changes[:1], "z": changes[1:]})
+    found = ikl.refine(envs.sample({"obs": 5000, "x": 60, "z": 60}), [("Z", "Y"), ("Y", "X")])
+    assert set(found.graph.edges) == {("X", "Y"), ("Y", "Z"), ("X", "Z")}
+
+
+def test_a_wrong_constraint_is_not_blamed_on_the_data():
+    truth = chain(4)
+    envs = ikl.Environments.from_model(truth, {"obs": [], **{v: [ikl.shift(v, 2.0)] for v in "ABCD"}})
+    found = ikl.refine(envs.sample(1000), truth.graph, required=[("D", "C"), ("C", "B"), ("B", "A")])
+    assert not any("nothing was targeted" in note for note in found.notes)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_required_reversal_in_a_tree_keeps_its_class(seed):
+    rng = np.random.default_rng(seed)
+    below = {
+        i: ikl.Linear({f"v{rng.integers(max(i - 3, 0), i)}": rng.uniform(0.5, 1.2)}) for i in range(1, 15)
+    }
+    truth = ikl.GaussianModel({"v0": ikl.Linear(), **{f"v{i}": line for i, line in below.items()}})
+    envs, edge = ikl.Environments.from_model(truth, {"obs": []}), truth.graph.edges[rng.integers(14)]
+    assert equivalent(ikl.refine(envs, truth.graph, required=[edge[::-1]]).graph, truth.graph, envs)
