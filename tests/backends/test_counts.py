@@ -84,6 +84,18 @@ def test_cells_beyond_those_that_the_model_saw_get_true_draws(monkeypatch):
     np.testing.assert_allclose(drawn, true, atol=0.05)
 
 
+def test_a_program_of_the_scored_genes_is_not_taken_for_depth():
+    rng, labels = np.random.default_rng(0), np.repeat(["control", "G0"], 1000)
+    depth, program = rng.normal(0, [[0.4], [0.9]], (2, len(labels)))
+    rates = np.exp(
+        np.c_[np.tile(2 + program[:, None], 4), np.full((len(labels), 100), -0.7)] + depth[:, None]
+    )
+    table = pd.DataFrame(rng.poisson(rates)).add_prefix("G").assign(perturbation=labels)
+    cells = Cells(read(table, columns=["G0", "G1", "G2", "G3"]))
+    with_depth, with_program = np.corrcoef([np.log(depths_of(cells, True)[0]), depth, program])[0, 1:]
+    assert with_depth > 0.8 and abs(with_program) < 0.25
+
+
 def test_the_order_of_the_cells_decides_no_depth():
     cells, _ = screen(3, 18, (200,) * 3, depth=0.5)
     given, turned = (depths_of(Cells(read(some)), True)[0] for some in (cells, cells[::-1].copy()))

@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 
 import ikl
+from ikl.backends.counts.cells import Cells
 from ikl.core import counts, streams
 from ikl.core.count_shape import shaped_like_counts
 from tests.count_worlds import screen
@@ -65,6 +66,36 @@ def test_a_normalised_cell_needs_no_count_of_one():
     raw = np.random.default_rng(1).poisson(9, (300, 30)) * (np.arange(30) > 0)
     values = np.log1p(1e4 * raw / raw.sum(1, keepdims=True))
     np.testing.assert_array_equal(counts.form_of(values).counts(values), raw)
+
+
+def deep(level, genes=60):
+    """Counts with next to no zeros, and the logs of their shares."""
+    rng = np.random.default_rng(level)
+    raw = rng.poisson(np.exp(rng.normal(level, 0.7, genes) + rng.normal(0, 0.5, (600, 1))))
+    return raw, np.log1p(1e4 * raw / raw.sum(1, keepdims=True)).astype(np.float32)
+
+
+@pytest.mark.parametrize("columns", [None, GENES[:3]])
+@pytest.mark.parametrize("level", [4, 5])
+def test_deep_counts_are_had_back(level, columns):
+    raw, values = deep(level)
+    found = Cells(ikl.Environments.from_frame(frame(values), "env", columns=columns))
+    assert sorted(found.counts[0]) == sorted(raw[:, 0])
+
+
+@pytest.mark.parametrize("columns", [None, GENES[:3]])
+@pytest.mark.parametrize(("level", "decimals"), [(3, 1), (4, 2), (5, 2)])
+def test_deep_counts_that_rounding_has_lost_are_refused_for_that(level, decimals, columns):
+    envs = ikl.Environments.from_frame(frame(deep(level)[1].round(decimals)), "env", columns=columns)
+    with pytest.raises(ikl.IKLError, match="rounded so far"):
+        ikl.score(envs, [("G0", "G1")])
+
+
+def test_steady_measurements_and_shares_are_not_taken_for_rounded_logs():
+    rng = np.random.default_rng(0)
+    assert counts.form_of(rng.normal(5, 0.2, (300, 1000)).round(1)) is None
+    shares = rng.dirichlet(np.full(40, 3), 300)
+    assert counts.form_of(shares.round(3)) is counts.form_of((100 * shares).round(1)) is None
 
 
 NOT_COUNTS = {

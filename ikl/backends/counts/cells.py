@@ -71,11 +71,11 @@ class Cells(Rows):
     def _recover(self, units: np.ndarray | None) -> counts.Form:
         """Turn the stored values into counts."""
         sample = self.counts[:, self.sampled].T.astype(float)
-        form = counts.form_of(sample, None if units is None else units[self.sampled])
+        form = counts.form_of(sample, None if units is None else units[self.sampled], trusted=True)
         if form.lost if form else units is not None and counts.rounding_step(sample):
             raise IKLError(
                 "These are logs of counts, rounded so far that the counts cannot be had back. Save them with "
-                'three decimals or more, pass the raw counts, or use estimator="nonlinear".'
+                'more decimals, pass the raw counts, or use estimator="nonlinear".'
             )
         if form is None or self.counts.min() < 0:
             raise IKLError(

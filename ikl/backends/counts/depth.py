@@ -29,16 +29,20 @@ def depths_of(cells: Cells, choice: Name | bool | None) -> tuple[np.ndarray | No
             SCALE * depths / depths.mean(),
             f"Conditioned on the sequencing depth in column {str(choice)!r}.",
         )
-    sample, worth = cells.sample, 1.0
+    sample, worth = cells.sample, 0.0
     if whole is not None and (others := (whole - cells.counts.sum(0, dtype=float)).clip(0)).any():
         if others.sum() >= (1 - SCORED) * whole.sum():
             note = "Conditioned on sequencing depth, as each cell's total over the genes that are not scored."
             return SCALE * (others + 1) / (others + 1).mean(), note
         worth = len(sample.counts) * others.sum() / (whole.sum() - others.sum())
+        # How well two halves agree shows how well they measure depth. One total could pass for mere noise.
+        half = np.minimum(cells.beside[counts.HALF], others)
+        halves = [part for part in (half, others - half) if part.any()]
         sample = replace(
             sample,
-            counts=np.vstack([sample.counts, others], dtype=np.float32),
-            targets=np.vstack([sample.targets, np.zeros(len(sample.sizes), bool)]),
+            counts=np.vstack([sample.counts, *halves], dtype=np.float32),
+            targets=np.vstack([sample.targets, np.zeros((len(halves), len(sample.sizes)), bool)]),
+            totals=len(halves),
         )
     note = "Conditioned on sequencing depth, as imputed from all genes in the data."
     return Imputation(sample, worth).depths(), note

@@ -24,15 +24,15 @@ SPREAD = 0.5  # of the log depths at the start
 
 
 class Imputation:
-    """The depths of some cells. The last row of counts may be a total, which is `worth` so many genes."""
+    """The depths of some cells. The sample's totals, if any, are together `worth` so many genes."""
 
-    def __init__(self, sample: Sample, worth: float = 1.0) -> None:
-        worths = np.r_[np.ones(len(sample.counts) - 1), worth]
-        self._few = len(worths) > 1 and worths.sum() <= FEW_GENES
+    def __init__(self, sample: Sample, worth: float = 0.0) -> None:
+        self._few = len(sample.counts) > 1 and len(sample.counts) - sample.totals + worth <= FEW_GENES
         self._sample, self._level = sample, np.zeros(sample.counts.shape[1])
-        # Genes count equally. From a total, EM would keep to the most expressed gene for the depth.
-        for logs, weight in zip(map(np.log1p, progress(sample.counts, "Modelling depth")), worths):
-            self._level += weight * logs / (logs.std(dtype=float) or 1)
+        # EM starts from the unscored genes if there are any, since it would keep to a program of the scored ones.
+        # Else genes count equally: from their total, it would keep to the most expressed one.
+        for logs in map(np.log1p, progress(sample.counts[-sample.totals :], "Modelling depth")):
+            self._level += logs / (logs.std(dtype=float) or 1)
         self._order = np.lexsort((self._level, sample.envs))  # so that the order of the rows decides nothing
 
     def _rows(self, cells: int) -> np.ndarray:

@@ -91,7 +91,10 @@ class Network:
         regressions = ScoreRegressions(self.features, np.arange(cells), pooled, own)
         near = np.zeros((genes, genes), bool)
         np.put_along_axis(near, np.argsort(-regressions.associations(), 1)[:, :NEIGHBOURS], True, 1)
-        allowed = [np.flatnonzero(row).tolist() for row in (near | near.T) & ~np.eye(genes, dtype=bool)]
+        # As a parent, a total would stand in for the depth, and leave that free to take up real dependence.
+        eligible = np.arange(genes) < genes - self.features.sample.totals
+        near = (near | near.T) & ~np.eye(genes, dtype=bool) & eligible
+        allowed = [np.flatnonzero(row).tolist() for row in near]
         regressions.prefetch(allowed)
 
         def costs(families: Sequence[Family]) -> np.ndarray:

@@ -16,6 +16,7 @@ class Sample:
     sizes: np.ndarray
     targets: np.ndarray  # gene by environment
     clusters: np.ndarray | None = None
+    totals: int = 0  # how many rows at the end of `counts` are totals of genes that are not scored
 
     @cached_property
     def spans(self) -> list[slice]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ikl.core import counts
 from ikl.core.columns import is_number
-from ikl.core.names import Name, Names
+from ikl.core.names import Name, Names, canonical
 from ikl.core.progress import progress
 from ikl.core.streams import Merge
 from ikl.io.tables.annotated import CHUNK, Annotated
@@ -29,7 +29,7 @@ def with_totals(tables: list[Any], options: TableSettings) -> tuple[list[Any], T
         return tables, options
     trusted = bool(tables[0].measured) or options.depth not in (None, False)
     others = [c for c in tables[0].measured or tables[0].columns if not options.asks(c)]
-    if len(others) <= len(picked) or not counts.may_be_genes(tables[0].head(picked)):
+    if len(others) <= len(picked) or not counts.may_be_genes(tables[0].head(picked), likely=True):
         return tables, options
     head = pd.concat([table.head(others) for table in tables[:: len(tables) // 8 + 1]], ignore_index=True)
     if not tables[0].measured:
@@ -40,7 +40,8 @@ def with_totals(tables: list[Any], options: TableSettings) -> tuple[list[Any], T
         return tables, options
     genes, form, varies = found
     depth = False if options.depth is None and not varies else options.depth
-    return [WithTotals(table, genes, form) for table in tables], replace(options, depth=depth)
+    half = pd.Index(genes).isin(canonical(set(genes) - set(picked))[::2])
+    return [WithTotals(table, genes, form, half) for table in tables], replace(options, depth=depth)
 
 
 def _plain(source: Any) -> bool:
@@ -56,21 +57,21 @@ def _picked(source: TableSource, options: TableSettings) -> list[Name]:
 
 
 class WithTotals(TableSource):
-    """A source with two more columns, which one pass over all its genes fills."""
+    """A source with the columns `counts.CARRIED`, which one pass over all its genes fills."""
 
-    def __init__(self, source: TableSource, genes: list[Name], form: counts.Form) -> None:
+    def __init__(self, source: TableSource, genes: list[Name], form: counts.Form, half: np.ndarray) -> None:
         vars(self).update({name: getattr(source, name) for name in ("rows", "lazy", "comma", "blanks")})
         self.source, self.columns = source, [*source.columns, *counts.CARRIED]
         self.measured, self.notes, step = source.measured, source.notes, max(CHUNK // len(genes) // 4, 1)
 
         def measured(_: int, chunks: Iterator[pd.DataFrame]) -> list[np.ndarray]:
-            return [np.hstack([form.measure(counts.as_values(chunk)) for chunk in chunks])]
+            return [np.hstack([form.measure(counts.as_values(chunk), half) for chunk in chunks])]
 
         def from_matrix(_: int, part: Annotated) -> np.ndarray:
             end = part.first + part.rows
             with part.matrix() as matrix:
                 starts = progress(range(part.first, end, step), "Reading")
-                return np.hstack([form.measure(matrix[at : min(at + step, end)]) for at in starts])
+                return np.hstack([form.measure(matrix[at : min(at + step, end)], half) for at in starts])
 
         if isinstance(source, Annotated) and genes == source.measured:  # its matrix can stay sparse
             self.totals = list(source.each_part(from_matrix))
