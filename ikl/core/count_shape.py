@@ -7,6 +7,7 @@ from scipy.special import gammaln, log_ndtr
 
 COMPARED = 12  # the columns with the highest means, on which the two laws differ most
 CLEAR = 2.0  # standard errors
+CHANCE = 0.5  # the nats that one more parameter gains on average
 Law = Callable[
     [np.ndarray, np.ndarray], np.ndarray
 ]  # log-probabilities of values above 0, given two parameters
@@ -48,7 +49,9 @@ def _evidence(positive: np.ndarray) -> float:
     normal = _fitted(_normal, values, times, [mean / np.sqrt(variance), np.log(variance) / 2])
     excess = max(variance / mean - 1, 0.1) / mean
     gains = normal - _fitted(_negative_binomial, values, times, [np.log(mean), np.log(excess)])
-    return float(times @ gains / np.sqrt(times @ gains**2 + 1e-12))
+    # A Poisson is at the negative binomial's edge, where the normal has one free parameter more to fit noise with.
+    gain = times @ gains - np.clip(times @ gains, 0, CHANCE)
+    return float(gain / np.sqrt(times @ gains**2 + 1e-12))
 
 
 def _fitted(law: Law, values: np.ndarray, times: np.ndarray, start: list[float]) -> np.ndarray:

@@ -134,6 +134,12 @@ def test_counts_in_a_plain_table_are_counts(level, seen):
         assert shaped_like_counts(np.random.default_rng(seed).poisson(3 + level, (2000, 1 + seed)))
 
 
+def test_sparse_counts_are_not_taken_for_a_rounded_normal():
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        assert shaped_like_counts(rng.poisson(rng.lognormal(-2, 0.7, 300), (1600, 300)))
+
+
 def test_categories_that_are_asked_for_stay_categories():
     assert not ikl.Environments.from_frame(frame(RAW), "env", categorical=["G3"]).counts
 
