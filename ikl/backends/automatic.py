@@ -6,6 +6,7 @@ from ikl.backends.rows import Rows
 from ikl.core.environments import Environments
 from ikl.core.names import listing
 
+MAY_BE_COUNTS = '; if these whole numbers are sequencing counts, pass estimator="counts" to allow for depth'
 RECHECKED = 20_000  # rows that a second check reads at most, since a streamed table may not fit in memory
 
 
@@ -24,7 +25,11 @@ def automatic(envs: Environments) -> tuple[str, str]:
     misfit = envs.cached("misfit", lambda: check.misfit(rows))
     if misfit is None:
         return "gaussian", "since a check found no clear misfit"
-    return "nonlinear", f"since {misfit.rstrip('.')}"
+    values = rows.subsample[0][: len(envs.variables)]
+    # Deep counts have no zeros to tell them from rounded measurements, and would be scored without their depth.
+    return "nonlinear", f"since {misfit.rstrip('.')}" + MAY_BE_COUNTS * bool(
+        (values == abs(values.round())).all()
+    )
 
 
 def automatic_for_all(panels: Sequence[Environments]) -> tuple[str, str]:

@@ -146,3 +146,11 @@ def test_many_small_environments_are_checked_together(controls, rows, curved):
         tables[f"e{env}"] = pd.DataFrame({"x": x, "y": y + 0.3 * x**2 * curved})
     envs = ikl.Environments(tables, {name: ["x"] * (name != "e0") for name in tables})
     assert ikl.score(envs, [("x", "y")]).estimator == ("nonlinear" if curved else "gaussian")
+
+
+def test_whole_numbers_without_zeros_are_pointed_to_the_counts_estimator():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.poisson(150 * rng.lognormal(0, 0.7, (600, 1)), (600, 3)), columns=list("abc"))
+    for values, pointed in [(table, True), (table + 0.5, False)]:
+        score = ikl.score(ikl.Environments({"control": values}, {"control": []}), [("a", "b")])
+        assert ('estimator="counts"' in score.method) == pointed
