@@ -362,6 +362,21 @@ def test_changes_are_found_and_shifted_parents_are_none():
     assert (p_values[:, 1] < 0.05).sum() <= 4
 
 
+@pytest.mark.parametrize("grouped", [False, True])
+def test_controls_that_lack_the_rare_rows_show_no_change(grouped):
+    p_values = []
+    for seed in range(40):
+        rng, tables = np.random.default_rng(seed), {}
+        for name, size, rate in [("a", 40, 0.08), ("b", 1000, 0.08), ("c", 1000, 0.6)]:
+            tables[name] = {"y": (rng.random(size) < rate) * rng.lognormal(size=size), "z": rng.random(size)}
+            tables[name] |= {"pair": [f"{name}{row // 2}" for row in range(size)]} if grouped else {}
+        made = backend(tables, {"b": ["z"], "c": ["y"]}, groups="pair" if grouped else None)
+        p_values.append(made.changes([(0, ())])[0])
+    same, raised = np.array(p_values)[:, 1:].T
+    assert (same < 0.05).sum() <= 5 and same.min() > 0.001
+    assert (raised < 0.001).all()
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_default_scores_match_monte_carlo(kind):
     made = world(kind, 1, nodes=4, targets=2)

@@ -71,18 +71,40 @@ def _p_value(
     x: np.ndarray, residuals: np.ndarray, size: int, slopes: int, groups: np.ndarray | None
 ) -> float:
     """The first `size` rows against the others."""
-    inside = np.arange(x.shape[1]) < size
-    contrasts = inside * x[: 1 + slopes]
-    both = np.vstack([residuals, contrasts])
-    both -= regress(x, both, 1e-9, relative=1e-8).T @ x
-    residuals, contrasts = both[: len(residuals)], both[len(residuals) :]
-    scores = np.vstack([residuals * contrasts[0], residuals[0] * contrasts[1:]])
-    if groups is not None:
-        codes = np.unique(groups, return_inverse=True)[1]
-        scores = np.array([np.bincount(codes, row) for row in scores])
-    spread, axes = np.linalg.eigh(scores @ scores.T)
+    lines = x[: 1 + slopes]
+    both = np.vstack([residuals, (np.arange(x.shape[1]) < size) * lines])
+    fitted = regress(x, both, 1e-9, relative=1e-8).T @ x
+    residuals, contrasts = np.split(both - fitted, [len(residuals)])
+    scores = _scores(residuals, contrasts)
+    expected = _relabelled_products(residuals, lines, fitted[len(residuals) :])
+    # A small side often lacks the rare rows that carry a residual, and its own scores then agree by luck. With a
+    # share w of their products in the spread, the statistic's skewness is 1 - 3w times the sum's: none at a third.
+    p_value = _hotelling(scores, (scores @ scores.T + 2 * expected) / 3, len(x))
+    if groups is None:
+        return p_value
+    # A few groups can agree by luck too, which is no reason to trust them more than independent rows.
+    codes = np.unique(groups, return_inverse=True)[1]
+    scores = np.array([np.bincount(codes, row) for row in scores])
+    return float(np.maximum(p_value, _hotelling(scores, scores @ scores.T, 0)))
+
+
+def _scores(residuals: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
+    """Each row's evidence of a change: in the mean of each residual, and in the slopes of the first."""
+    return np.vstack([residuals * contrasts[0], residuals[0] * contrasts[1:]])
+
+
+def _relabelled_products(residuals: np.ndarray, lines: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """The scores' expected sums of products, if each row's side were drawn anew by its chance given the parents."""
+    chance = fitted[0].clip(0, 1)
+    inside, outside = _scores(residuals, lines - fitted), _scores(residuals, -fitted)
+    return inside * chance @ inside.T + outside * (1 - chance) @ outside.T
+
+
+def _hotelling(scores: np.ndarray, products: np.ndarray, spent: int) -> float:
+    """The p-value that the scores have mean 0, given their sums of products and the degrees of freedom spent."""
+    spread, axes = np.linalg.eigh(products)
     varies = spread > max(1e-9 * spread[-1], 1e-12)
-    rank, units = np.count_nonzero(varies), scores.shape[1] - (len(x) if groups is None else 0)
+    rank, units = np.count_nonzero(varies), scores.shape[1] - spent
     if not rank or units <= rank:
         return np.nan
     explained = min(
