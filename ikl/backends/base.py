@@ -23,7 +23,7 @@ from ikl.core.model import Model
 from ikl.graphs.members import BUDGET
 
 CHUNK = 1 << 20  # array cells in a chunk of log-densities
-SWEEP = 1000  # families from which errors, which need few digits, may take shortcuts such as single precision
+SWEEP = 500  # families from which errors, which need few digits, may take shortcuts such as single precision
 
 
 class TooLarge(Exception):

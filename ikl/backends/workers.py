@@ -104,20 +104,20 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _one_thread() -> AbstractContextManager[Any]:
+def one_thread() -> AbstractContextManager[Any]:
     """On matrices this small, BLAS threads only get in each other's way. Workers inherit the limit."""
     return _libraries().limit(limits=1, user_api="blas")
 
 
 def _alone(function: Callable[[Any, Any], T], shared: Any, item: Any) -> T:
-    with _one_thread():
+    with one_thread():
         return function(shared, item)
 
 
 def _forked(shared: Any) -> ProcessPoolExecutor:
     pool = ProcessPoolExecutor(cores(), multiprocessing.get_context("fork"), _start, (shared,))
     # Python warns of locks that other threads may hold. The workers only compute, and take none.
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning), _one_thread():
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning), one_thread():
         pool.submit(int)  # the first task starts them all
     return pool
 

@@ -21,6 +21,7 @@ from ikl.backends.bases import standardised
 from ikl.backends.layout import Family
 from ikl.backends.ridge import Ridge
 from ikl.backends.rows import Rows
+from ikl.backends.workers import one_thread
 from ikl.core.environments import generator
 from ikl.graphs.order_search import topological_order
 from ikl.scoring.terms import Density, PerRow
@@ -49,11 +50,13 @@ def linear_term(backend: SampleBackend, families: Sequence[Family], own: np.ndar
         return None
     order = topological_order([parents for _, parents in families], range(len(families)))
     sample = _Residuals(backend.rows, np.hstack(residuals, dtype=np.float32)[order])
-    slopes = sample.shared_slopes()
+    with one_thread():  # numpy's and scipy's threads would take turns, each spinning while the other works
+        slopes = sample.shared_slopes()
+        separate, absorbed = sample.own_slopes(slopes), sample.absorbed(families, own)
     shared = slopes.plus(sample.intercepts(own[order]))
-    shared = Gain(shared.nats + sample.absorbed(families, own), shared.rows)
+    shared = Gain(shared.nats + absorbed, shared.rows)
     total = Gain(np.zeros(len(residuals)), np.zeros(len(shared.rows)))
-    for gain in (shared, sample.own_slopes(slopes).plus(slopes, -1)):
+    for gain in (shared, separate.plus(slopes, -1)):
         # A part counts as far as it clears its noise, so that it blurs no score where there is nothing to gain.
         if (error := sample.variance(gain.rows, sample.sizes) ** 0.5) > 0:
             total = total.plus(gain, ndtr(max(gain.nats.mean(), 0) / error - CLEAR))
