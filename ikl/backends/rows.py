@@ -156,8 +156,7 @@ class Rows:
             np.sort(generator(1, name).permutation(n)[:most])
             for name, n in zip(self.layout.environments, lengths)
         ]
-        other = copy.copy(self)
-        other.subsample_positions = [at[some] for at, some in zip(self.subsample_positions, picked)]
+        other = self.with_subsample([at[some] for at, some in zip(self.subsample_positions, picked)])
         other.subsample = [block.take(some, 1) for block, some in zip(self.subsample, picked)]
         return other, picked
 

@@ -183,10 +183,10 @@ class OccupiedCells:
         scores = _log_counts(around, inflation).take(self.config, 0) - _log_counts(counts, inflation)
         lone = np.flatnonzero((counts > 0) & (counts < np.ceil(2 * inflation).astype(np.int32)))
         cell, env = np.divmod(lone, len(inflation))
-        rows = (
+        n, rows = (
             np.maximum(x / inflation[env], 1) for x in (counts.take(lone), around[self.config[cell], env])
         )
-        scores[cell, env] = _guided(scores.take(lone), next(rows), next(rows), coarser[cell]).value
+        scores[cell, env] = _guided(scores.take(lone), n, rows, coarser[cell]).value
         return scores
 
     def _wary(

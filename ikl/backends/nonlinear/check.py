@@ -77,10 +77,7 @@ def _misfit_together(
     # What is left of a constant is rounding error.
     floor = 1e-9 * np.abs(whole[part]).max(1, keepdims=True)
     pools = [x * (np.abs(x) > floor) for x in pools]
-    spare, inflation = (
-        min(x.shape[1] for x in pools) // 4,
-        float(np.mean(rows.sizes[envs] / rows.effective[envs])),
-    )
+    spare, inflation = min(x.shape[1] for x in pools) // 4, _inflation(rows, envs)
     reason, near = _curve(rows, part, pools, pools, [x[:0] for x in pools], spare, inflation, parts)
     # With very few rows that test is weak. The next is stronger, and its false alarms then cost no time.
     if reason or rows.sizes.sum() > SCANT or not (kept := [at for at, size in enumerate(sizes) if size >= 5]):
@@ -97,7 +94,7 @@ def _misfit(
     names = [repr(str(rows.columns[i])) for i in part]
     alone, sizes = ~rows.layout.targets[np.ix_(part, envs)], np.array([block.shape[1] for block in blocks])
     covariates = [rows.regressors(block) for block in blocks]
-    inflation = float(np.mean(rows.sizes[envs] / rows.effective[envs]))
+    inflation = _inflation(rows, envs)
     values = [block if len(part) == len(block) else block[part] for block in blocks]
     centred = list(map(unexplained, values, covariates))
     for i in np.flatnonzero(np.any(list(map(_tied, values)) & alone.T, 0)):
@@ -152,6 +149,11 @@ def _curve(
     what = f"the spread of {name} depends on" if kind else f"{name} depends nonlinearly on"
     reason = f"{what} other variables (about {gains[kind, i]:.2g} nats per row within environments)"
     return reason if gains[kind, i] > GAIN else None, near
+
+
+def _inflation(rows: Rows, envs: np.ndarray) -> float:
+    """The mean design effect of these environments' groups."""
+    return float(np.mean(rows.sizes[envs] / rows.effective[envs]))
 
 
 def _tied(x: np.ndarray) -> np.ndarray:
