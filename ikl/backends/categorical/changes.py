@@ -5,11 +5,12 @@ the states after it. Given its margins each is hypergeometric, so its exact cumu
 """
 
 import numpy as np
-from scipy.special import chdtrc, gammaln, xlogy
+from scipy.special import chdtrc
 
 from ikl.backends.categorical.cells import OccupiedCells
 
 SUPPORT = 32  # values of a 2 by 2 table's smallest cell that are enumerated
+RARE = 6  # most tables have fewer values than this, and are enumerated apart
 TABLES = 2048  # that are enumerated together, which bounds the memory
 AMPLE = 8  # with this expected count there, a χ² with Williams' correction is close enough
 
@@ -50,17 +51,23 @@ def _two_by_two(corner: np.ndarray, row: np.ndarray, column: np.ndarray, total: 
     williams = 1 + across * down / (6 * total)
     parts = np.array([_deviance(corner, row, column, total), williams, 2 * williams**2, 8 * williams**3])
     row, column = np.minimum(row, total - row), np.minimum(column, total - column)
-    few = np.flatnonzero(row * column < AMPLE * total)
-    row, column, total = row[few], column[few], total[few]
-    steps, most = np.arange(SUPPORT)[:, None], np.minimum(row, column)
-    values = np.minimum(steps, most)
-    logs = -gammaln(np.add(_filled_in(values, row, column, total), 1)).sum(0)
-    chance = np.exp(logs - logs.max(0)) * (steps <= most)
+    few, most = row * column < AMPLE * total, np.minimum(row, column)
+    for support, some in ((RARE, few & (most < RARE)), (SUPPORT, few & (most >= RARE))):
+        parts[1:, some] = _cumulants(support, row[some], column[some], total[some])
+    return parts
+
+
+def _cumulants(support: int, row: np.ndarray, column: np.ndarray, total: np.ndarray) -> np.ndarray:
+    """The statistic's first three, from so many values of the corner. Neither margin is over half the total."""
+    values = np.minimum(np.arange(support)[:, None], np.minimum(row, column))
+    corner, right, below, opposite = _filled_in(values[:-1], row, column, total)
+    odds = np.vstack([np.ones(len(row)), right * below / ((corner + 1) * (opposite + 1))])
+    chance = odds.cumprod(0)
     chance /= chance.sum(0)
     deviance = _deviance(values, row, column, total)
-    mean = (chance * deviance).sum(0)
-    parts[1:, few] = [mean, *((chance * (deviance - mean) ** power).sum(0) for power in (2, 3))]
-    return parts
+    deviance -= (mean := (chance * deviance).sum(0))
+    squares = chance * deviance**2
+    return np.array([mean, squares.sum(0), (squares * deviance).sum(0)])
 
 
 def _filled_in(
@@ -72,4 +79,4 @@ def _filled_in(
 def _deviance(corner: np.ndarray, row: np.ndarray, column: np.ndarray, total: np.ndarray) -> np.ndarray:
     """G = 2 Σ observed · log(observed / expected)."""
     seen, expected = (_filled_in(c, row, column, total) for c in (corner, row * column / total))
-    return 2 * np.sum([xlogy(a, a / b) for a, b in zip(seen, expected)], 0)
+    return 2 * np.asarray(sum(a * np.log(np.maximum(a, 1) / b) for a, b in zip(seen, expected)))

@@ -14,12 +14,13 @@ def state_residuals(
 ) -> list[np.ndarray]:
     """Each row's state less its mean under the node's conditional, family by row, for each environment."""
     sizes = [block.shape[1] for block in blocks]
-    codes, env = np.hstack(blocks), np.repeat(np.arange(len(blocks)), sizes)
-    residuals = np.empty((len(families), len(env)))
+    codes = np.hstack(blocks)
+    residuals = np.empty((len(families), sum(sizes)))
     for row, family, mine in zip(residuals, families, own):
         *given, node = estimates.columns(family)
-        mechanism = (mine.cumsum() * mine)[env]  # 0 is the shared one
+        mechanism = (mine.cumsum() * mine).repeat(sizes)  # 0 is the shared one
         shape = [int(mine.sum()) + 1, *(estimates.counts.arities[column] for column in given)]
         keys = cell_keys([mechanism, *codes[given]], shape).astype(np.intp)
-        row[:] = codes[node] - np.bincount(keys, codes[node])[keys] / np.bincount(keys)[keys]
+        row[:] = codes[node]
+        row -= (np.bincount(keys, row) / np.maximum(np.bincount(keys), 1)).take(keys)
     return np.split(residuals, np.cumsum(sizes)[:-1], 1)
