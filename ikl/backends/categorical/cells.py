@@ -43,10 +43,14 @@ class Mass(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """Per cell, the estimate of -log p, and the part of it that is a penalty for standing alone."""
+    """Per cell, the estimate of -log p, and the part of it that is a penalty for standing alone.
+
+    For a variance, a row also carries its `influence` on the others' penalty. That is 0 on average in each table.
+    """
 
     value: np.ndarray
     penalty: np.ndarray
+    influence: np.ndarray
 
 
 def _filled(cell: Mass, config: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -64,7 +68,7 @@ def _guided(
     penalty[lone] = (2 - n[lone]) * np.maximum(
         _tail(coarser[lone], around), least * np.minimum(around - 1, 1)
     )
-    return Scores(value + penalty, penalty)
+    return Scores(value + penalty, penalty, np.zeros(len(n)))
 
 
 def _log_counts(counts: np.ndarray, inflation: np.ndarray) -> np.ndarray:
@@ -85,14 +89,15 @@ def _tail(guess: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.log1p(odds * (1 + 0.6 * limit * odds) / (1 + 0.6 * odds))
 
 
-def _influence_of_pairs(cell: Mass, pair: np.ndarray, table: np.ndarray, paid: np.ndarray) -> np.ndarray:
+def _influence_of_pairs(
+    mass: np.ndarray, pair: np.ndarray, table: np.ndarray, slope: np.ndarray
+) -> np.ndarray:
     """Centred row scores with the variance that a Poisson count of pairs gives to the Good-Turing penalties."""
-    slope = np.bincount(table, cell.total * -np.expm1(-paid))  # of the table's loss, in the log of that count
-    pull = -np.sqrt(2) * pair * (slope / (np.bincount(table, pair) + 1))[table] / cell.total
-    return (
-        pull
-        - (np.bincount(table, pull * cell.total) / np.maximum(np.bincount(table, cell.total), 1e-300))[table]
-    )
+    at = np.flatnonzero(pair)
+    pull = np.sqrt(2) * slope[table[at]]
+    scores = (np.bincount(table[at], pull, len(slope)) / np.maximum(np.bincount(table, mass), 1e-300))[table]
+    scores[at] -= pull / mass[at]
+    return scores
 
 
 class OccupiedCells:
@@ -118,6 +123,18 @@ class OccupiedCells:
         """Each family's first cell."""
         return np.searchsorted(self.family, np.arange(len(self.arity)))
 
+    def _ranges(self, families: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cells of some families in turn, and for each the place of its family in that list."""
+        lengths = np.diff(self.first, append=len(self.slot))[families]
+        owner = np.repeat(np.arange(len(families)), lengths)
+        return np.arange(len(owner)) + (self.first[families] - starts(lengths))[owner], owner
+
+    def of(self, families: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Some families' cells, their slots with only those tables laid end to end, and the tables' lengths."""
+        cell, owner = self._ranges(chosen := np.array(families))
+        lengths = self.lengths[chosen]
+        return cell, self.slot[cell] + (starts(lengths) - starts(self.lengths)[chosen])[owner], lengths
+
     def sums(self, values: np.ndarray, cells: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Per family, the sum of a value over all or some cells."""
         return np.bincount(self.family[cells], values, len(self.arity))
@@ -135,7 +152,6 @@ class OccupiedCells:
         weights: np.ndarray,
         inflation: np.ndarray,
         coarser: np.ndarray | None = None,
-        by_row: bool = False,
     ) -> tuple[Mass, Scores]:
         """The mechanisms fitted to rows of these weights, family by environment, and scored on those rows.
 
@@ -143,15 +159,16 @@ class OccupiedCells:
         """
         mass = Mass(self.mixed(weights), self.mixed(weights**2 * inflation))
         at = np.flatnonzero(mass.total)
-        value, penalty = np.zeros((2, len(self.slot)))
+        scores = np.zeros((3, len(self.slot)))
         held = Mass(mass.total[at], mass.variance[at])
         if coarser is None:
-            value[at], penalty[at] = self._wary(
-                held, self.mixed((weights > 0) / inflation)[at], at, self.config[at], self.family[at], by_row
-            )
+            rows = self.mixed((weights > 0) / inflation)[at]
+            found = self._wary(held, rows, at, self.config[at], self.family[at])
         else:
-            value[at], penalty[at] = _guided(*_filled(held, self.config[at]), coarser[at])
-        return mass, Scores(value, penalty)
+            found = _guided(*_filled(held, self.config[at]), coarser[at])
+        for whole, part in zip(scores, found):
+            whole[at] = part
+        return mass, Scores(*scores)
 
     def fresh(self, mass: Mass, coarser: np.ndarray) -> np.ndarray:
         """The score of a row that the fit has not seen: what it would score as one more row."""
@@ -162,19 +179,15 @@ class OccupiedCells:
         (below, n), (above, around) = cell.logs(), config.logs()
         return _guided(above - below, n, around, coarser).value
 
-    def own(
-        self, where: np.ndarray, inflation: np.ndarray, by_row: bool = False
-    ) -> tuple[np.ndarray, np.ndarray, Scores]:
+    def own(self, where: np.ndarray, inflation: np.ndarray) -> tuple[np.ndarray, np.ndarray, Scores]:
         """Each environment's own conditional, where asked: the cells, their environments and their scores."""
         family, env = np.nonzero(where)
-        lengths = np.diff(self.first, append=len(self.slot))[family]
-        table = np.repeat(np.arange(len(family)), lengths)
-        cell = np.arange(len(table)) + (self.first[family] - starts(lengths))[table]
+        cell, table = self._ranges(family)
         held = np.flatnonzero(count := self.counts[cell, env[table]])
         cell, table, count, env = cell[held], table[held], count[held], env[table[held]]
         config = np.cumsum((np.diff(self.config[cell], prepend=0) | np.diff(table, prepend=0)) != 0)
         mass = Mass(count, count * inflation[env])
-        return cell, env, self._wary(mass, count / inflation[env], cell, config, table, by_row)
+        return cell, env, self._wary(mass, count / inflation[env], cell, config, table)
 
     def own_guided(self, inflation: np.ndarray, coarser: np.ndarray) -> np.ndarray:
         """Cell by environment, the score under each one's own conditional. Lone rows go by `coarser` scores."""
@@ -196,12 +209,10 @@ class OccupiedCells:
         at: np.ndarray,
         config: np.ndarray,
         table: np.ndarray,
-        by_row: bool,
     ) -> Scores:
         """The scores of the cells `at`, where only their own `table` can say how rare a lone row is.
 
-        Pairs go by the `count` of independent rows, whatever their weights. With `by_row` the scores are for
-        a variance, and carry each row's influence on the others' penalty.
+        Pairs go by the `count` of independent rows, whatever their weights.
         """
         value, n, around = _filled(mass, config)
         count, lone, ample = np.rint(count), np.flatnonzero(n < 2), around > AMPLE
@@ -209,7 +220,7 @@ class OccupiedCells:
         value += PAIRED * ((count == 2) & (around > SEVERAL))
         penalty, rows, share = np.zeros(len(n)), around[lone], 2 - n[lone]
         if not len(lone):
-            return Scores(value, penalty)
+            return Scores(value, penalty, penalty)
         arity = np.ones(table[-1] + 1, int)
         arity[table] = self.arity[self.family[at]]
         state, owner = starts(arity)[table] + self.state[at], np.repeat(np.arange(len(arity)), arity)
@@ -227,11 +238,11 @@ class OccupiedCells:
         # The margin ignores the parents. What the state's rows then score on average is the closer guess.
         typical = np.bincount(state, mass.total * (value + penalty))[state[lone]] / states.total[state[lone]]
         penalty[lone] = share * np.maximum(_tail(np.minimum(guess, typical), rows), least)
-        if by_row:
-            paid = np.zeros(len(n))
-            paid[lone] = turing * np.isclose(penalty[lone], turing)
-            value = value + _influence_of_pairs(mass, ample & pair, table, paid)
-        return Scores(value + penalty, penalty)
+        paid = turing * np.isclose(penalty[lone], turing)
+        # Of each table's loss, in the log of its count of pairs.
+        slope = np.bincount(table[lone], mass.total[lone] * -np.expm1(-paid), len(twos))
+        influence = _influence_of_pairs(mass.total, ample & pair, table, slope / (twos + 1))
+        return Scores(value + penalty, penalty, influence)
 
 
 def _runs_summed(values: np.ndarray, first: np.ndarray) -> np.ndarray:

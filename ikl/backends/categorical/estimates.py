@@ -1,19 +1,21 @@
 """Families' losses from one set of counts, and the parents that those counts can support."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 
-from ikl.backends.categorical.cells import Mass, OccupiedCells
+from ikl.backends.categorical.batch import Batch
+from ikl.backends.categorical.cells import OccupiedCells
 from ikl.backends.categorical.counts import Counts
 from ikl.backends.categorical.tally import Columns
-from ikl.backends.layout import Family, Pool, rule
+from ikl.backends.layout import Family
 from ikl.backends.rows import Rows
 from ikl.core.errors import IKLError
 from ikl.core.names import listing
 
 BATCH = 1 << 18  # counts scored at once, so that they stay in the processor's cache
+KEPT = 1 << 22  # counts whose scores are kept, since a loss, its error and its terms share them
 LARGEST = 1 << 23  # counts in one family's table, over all environments
 WIDEST = 1 << 26  # the same, for a table that cannot be cut down
 FILLED = 8  # with this many rows per cell, a table is used as it stands
@@ -41,38 +43,45 @@ class Estimates:
         pooled = np.where(shared > 0, (~targets).sum(1) / np.where(shared > 0, shared, 1), 1 / inverse.max())
         self._filled = np.clip(pooled / FILLED, SMALL, self.largest).tolist()
         self._tried = np.minimum(pooled * EMPTY, self.largest).tolist()
-        self._known: dict[Family, tuple[float, float, float]] = {}
+        self._known: dict[Family, list[float]] = {}
+        self._places: dict[Family, tuple[Batch, int]] = {}
+        self._held = 0
         self._trimmed: dict[Family, Family] = {}
 
     def columns(self, family: Family) -> Columns:
         """The columns of a family's table, with the node last."""
         return (*self.covariates, *family[1], family[0])
 
-    def batches(self, families: Sequence[Family]) -> Iterator[tuple[slice, np.ndarray, OccupiedCells]]:
-        """Runs of families, each with its nodes and its cells."""
+    def batches(self, families: Sequence[Family]) -> Iterator[tuple[slice, Batch]]:
+        """Runs of families, each with its cells."""
         nodes = np.array([node for node, _ in families], int)
         for run, tables in self.counts.batches([self.columns(family) for family in families], BATCH):
-            yield run, nodes[run], OccupiedCells(tables)
+            yield run, Batch(nodes[run], OccupiedCells(tables), self.layout, self.sizes, self.inflation)
 
-    @cached_property
-    def _row_weights(self) -> np.ndarray:
-        """Variable by environment: the weight of one row in the pooled mechanism."""
-        return self.layout.weights("pooled") / self.sizes
+    def kept(self, families: Sequence[Family]) -> Iterator[tuple[list[int], Batch, list[int]]]:
+        """Batches that hold the families, with their places in the list and there. Earlier ones serve again."""
+        if self._held > KEPT:
+            self._places, self._held = {}, 0
+        earlier: dict[Batch, list[int]] = defaultdict(list)
+        new: dict[Family, list[int]] = defaultdict(list)
+        for at, family in enumerate(families):
+            (earlier[self._places[family][0]] if family in self._places else new[family]).append(at)
+        for batch, asked in earlier.items():
+            yield asked, batch, [self._places[families[at]][1] for at in asked]
+        for run, batch in self.batches(distinct := list(new)):
+            places = {family: (batch, place) for place, family in enumerate(distinct[run])}
+            if self._held + batch.cells.counts.size <= KEPT:
+                self._places |= places
+            self._held += batch.cells.counts.size
+            asked = [at for family in places for at in new[family]]
+            yield asked, batch, [places[families[at]][1] for at in asked]
 
     def summaries(self, families: Sequence[Family]) -> np.ndarray:
-        """Three rows: the pooled loss, the part of it charged to lone rows, and the parameters in use."""
+        """Three rows: `Batch.summaries`."""
         new = [family for family in dict.fromkeys(families) if family not in self._known]
-        for run, nodes, cells in self.batches(new):
-            targeted = self.layout.targets[nodes]
-            mass, shared = cells.shared(self._row_weights[nodes], self.inflation)
-            cell, env, own = cells.own(targeted, self.inflation)
-            share, left = cells.counts[cell, env] / self.sizes[env], (~targeted).sum(1)
-            loss, charge = (
-                (left * cells.sums(mass.total * a) + cells.sums(share * b, cell)) / len(self.sizes)
-                for a, b in zip(shared, own)
-            )
-            used = cells.sums(np.diff(cells.config, prepend=-1) == 0)
-            self._known.update(zip(new[run], zip(loss.tolist(), charge.tolist(), used.tolist())))
+        for asked, batch, places in self.kept(new):
+            found = np.array(batch.summaries()).T[places].tolist()
+            self._known.update(zip(map(new.__getitem__, asked), found))
         return np.array([self._known[family] for family in families]).reshape(-1, 3).T
 
     def supported(self, families: Sequence[Family]) -> list[Family]:
@@ -130,39 +139,6 @@ class Estimates:
         usable = [p for p in offered if p not in parents and self.counts.arities[p] <= room]
         return [(node, tuple(sorted((*parents, p)))) for p in usable]
 
-    def shared_scores(
-        self, nodes: np.ndarray, cells: OccupiedCells, fit: Pool, by_row: bool = False
-    ) -> tuple[Mass, np.ndarray]:
-        """Cell by environment, a row's score under the shared mechanism; and that mechanism's mass."""
-        weights = self.layout.pool([(node, ()) for node in nodes], fit) / self.sizes
-        coarser = None if rule(fit) == "pooled" else self._pooled(nodes, cells)
-        mass, fitted = cells.shared(weights, self.inflation, coarser, by_row)
-        # A row that weighs more than its cell's average has drawn the fit further towards itself.
-        (own, slope), (whole, gentler) = _pull(mass), _pull(mass.within(cells.config))
-        inside = (weights * self.inflation).take(cells.family, 0)
-        inside *= (slope - gentler)[:, None]
-        inside += (fitted.value + own - whole)[:, None]
-        if coarser is None:
-            return mass, inside
-        return mass, np.where(weights[cells.family] > 0, inside, cells.fresh(mass, coarser)[:, None])
-
-    def own_scores(
-        self, nodes: np.ndarray, cells: OccupiedCells, where: np.ndarray, by_row: bool = False
-    ) -> np.ndarray:
-        """Cell by environment, a row's score under the environment's own conditional, where asked."""
-        targeted = self.layout.targets[nodes]
-        if (where & ~targeted).any():
-            scores = cells.own_guided(self.inflation, self._pooled(nodes, cells))
-        else:
-            scores = np.zeros(cells.counts.shape)
-        cell, env, own = cells.own(where & targeted, self.inflation, by_row)
-        scores[cell, env] = own.value
-        return scores
-
-    def _pooled(self, nodes: np.ndarray, cells: OccupiedCells) -> np.ndarray:
-        """The best guess for a lone row: it leaves no bias where the mechanism is the same everywhere."""
-        return cells.shared(self._row_weights[nodes], self.inflation)[1].value
-
 
 def _widest_edge(rows: Rows, counts: Counts) -> int:
     """The cells of the largest table with one parent. Refused if it cannot be counted."""
@@ -178,11 +154,3 @@ def _widest_edge(rows: Rows, counts: Counts) -> int:
             "Merge rare states, or leave a column out."
         )
     return cells
-
-
-def _pull(mass: Mass) -> tuple[np.ndarray, np.ndarray]:
-    """How much further than average a row raises the log of the mass that holds it: a line in its weight."""
-    total = np.where(mass.total > 0, mass.total, np.inf)
-    average = mass.variance / total
-    slope = 1 / np.maximum(total, average)
-    return -average * slope, slope

@@ -61,7 +61,8 @@ class JointTable:
             0,
         ]
         parts = np.zeros((len(families), 3))
-        for run, nodes, cells in estimates.batches(estimates.supported(families)):
+        for run, batch in estimates.batches(estimates.supported(families)):
+            nodes, cells = batch.nodes, batch.cells
             # A rare state that an environment happens to lack is as free there as anywhere.
             own, targeted = _free(cells), layout.targets[nodes]
             lacking = (_free(cells, cells.mixed(1.0 * ~targeted)[:, None]) - own).clip(0)

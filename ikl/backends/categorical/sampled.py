@@ -3,13 +3,16 @@
 from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import xlogy
 
 from ikl.backends.base import CHUNK, SWEEP, Joint, SampleBackend
 from ikl.backends.categorical import changes, parameters
-from ikl.backends.categorical.cells import Mass, OccupiedCells, starts
+from ikl.backends.categorical.batch import Batch
+from ikl.backends.categorical.cells import starts
 from ikl.backends.categorical.counts import Counts
 from ikl.backends.categorical.estimates import Estimates
 from ikl.backends.categorical.joint import JointTable
@@ -70,36 +73,31 @@ class SampledCategorical(SampleBackend):
     def approximate_losses(self, families: Sequence[Family]) -> np.ndarray | None:
         return self._quick.summaries(self._quick.supported(families))[0]
 
-    def _batches(self, families: Sequence[Family]) -> Iterator[tuple[slice, np.ndarray, OccupiedCells]]:
-        return self._all.batches(self._all.supported(families))
-
-    def _means(self, cells: OccupiedCells, scores: np.ndarray) -> np.ndarray:
-        return cells.totals(cells.counts * scores) / self.rows.sizes
-
     def entropies(self, families: Sequence[Family], where: np.ndarray) -> np.ndarray:
-        values, asked = np.zeros(where.shape), np.flatnonzero(where.any(1))
-        for run, nodes, cells in self._batches([families[i] for i in asked.tolist()]):
-            values[asked[run]] = self._means(cells, self._all.own_scores(nodes, cells, where[asked[run]]))
-        return values
+        values, wanted = np.zeros(where.shape), np.flatnonzero(where.any(1))
+        for asked, batch, places in self._all.kept(
+            self._all.supported([families[i] for i in wanted.tolist()])
+        ):
+            values[wanted[asked]] = batch.entropies[places]
+        return values * where
 
     def cross_entropies(self, families: Sequence[Family], fit: Pool) -> np.ndarray:
         values = np.zeros((len(families), len(self.rows.sizes)))
-        for run, nodes, cells in self._batches(families):
-            values[run] = self._means(cells, self._all.shared_scores(nodes, cells, rows_of(fit, run))[1])
+        for run, batch in self._all.batches(self._all.supported(families)):
+            values[run] = batch.cross_entropies(rows_of(fit, run))
         return values
 
     def log_densities(
         self, families: Sequence[Family], fit: Pool, own: np.ndarray
     ) -> Iterator[tuple[int, np.ndarray]]:
         families = self._all.supported(families)
-        densities, offsets = self._lookup(families, fit, own)
-        columns, strides = self._strides(families)
+        densities, cell_of_slot, slots = self._lookup(families, fit, own)
         step = max(CHUNK // max(len(families), 1), 1)
         for env, block in enumerate(self.rows.subsample):
             for start in range(0, block.shape[1], step):
-                part = block[:, start : start + step].astype(strides.dtype)
-                keys = sum(part[column] * stride[:, None] for column, stride in zip(columns, strides))
-                yield env, densities.take(keys + (offsets * densities.shape[1] + env)[:, None])
+                part = block[:, start : start + step]
+                keys = slots @ np.vstack([part, np.ones(part.shape[1], part.dtype)], dtype=slots.dtype)
+                yield env, densities[env].take(cell_of_slot.take(keys))
 
     def on_rows(self, rows: Rows) -> "SampledCategorical":
         other = copy(self)
@@ -109,42 +107,50 @@ class SampledCategorical(SampleBackend):
     def residuals(self, families: Sequence[Family], own: np.ndarray) -> list[np.ndarray]:
         return state_residuals(self._all, self.rows.subsample, self._all.supported(families), own)
 
+    def _by_row(
+        self, families: Sequence[Family], fit: Pool, own: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Batch, Sequence[int], np.ndarray]]:
+        """Families' positions, their batch, their places in it, and its `by_row`. The usual two kinds are kept."""
+        whole = own.all(1)
+        usual = whole | ((own == self.layout.targeted(families)).all(1) & (rule(fit) == "pooled"))
+        for at, scores in [(whole, attrgetter("own")), (usual & ~whole, attrgetter("declared"))]:
+            at = np.flatnonzero(at)
+            for asked, batch, places in self._all.kept([families[i] for i in at.tolist()]):
+                yield at[asked], batch, places, scores(batch)
+        rest = np.flatnonzero(~usual)
+        for run, batch in self._all.batches([families[i] for i in rest.tolist()]):
+            at = rest[run]
+            yield at, batch, range(len(at)), batch.by_row(rows_of(fit, at), own[at])
+
     def _lookup(
         self, families: Sequence[Family], fit: Pool, own: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Slot by environment, the log-densities of the tables laid end to end; and where each begins."""
-        lengths = np.array([self._counts.cells(self._all.columns(family)) for family in families], int)
+    ) -> tuple[np.ndarray, np.ndarray, csr_array]:
+        """Log-densities, environment by cell; each slot's cell; and the matrix that takes a row and a 1 to its slots."""
         dtype = np.float32 if len(families) > SWEEP else np.float64
-        densities, offsets = np.zeros((lengths.sum(), len(self.rows.sizes)), dtype), starts(lengths)
-        for run, nodes, cells in self._all.batches(families):
-            scores = self._all.own_scores(nodes, cells, own[run], by_row=True)
-            if not own[run].all():
-                mass, shared = self._all.shared_scores(nodes, cells, rows_of(fit, run), by_row=True)
-                if rule(fit) != "pooled":
-                    weights = self.layout.pool(families[run], rows_of(fit, run))
-                    shared -= self._influence(cells, mass, weights, own[run])
-                scores = np.where(own[run].take(cells.family, 0), scores, shared)
-            densities[offsets[run.start] + cells.slot] = -scores
-        return densities, offsets
+        densities, cell_of_slot = [np.zeros((len(self.rows.sizes), 0), dtype)], [np.zeros(0, int)]
+        offsets, cells_before, slots_before = np.zeros(len(families), int), 0, 0
+        for at, batch, places, scores in self._by_row(families, fit, own):
+            cells, slots, lengths = batch.cells.of(places)
+            densities.append(np.negative(scores.take(cells, 0).T, dtype=dtype))
+            cell_of_slot.append(np.zeros(lengths.sum(), int))
+            cell_of_slot[-1][slots] = np.arange(cells_before, cells_before := cells_before + len(cells))
+            offsets[at] = slots_before + starts(lengths)
+            slots_before += lengths.sum()
+        return np.hstack(densities), np.hstack(cell_of_slot), self._slots(families, offsets, slots_before)
 
-    def _influence(
-        self, cells: OccupiedCells, mass: Mass, weights: np.ndarray, own: np.ndarray
-    ) -> np.ndarray:
-        """What a row in the pool adds, through the fit, to the log-densities of the shared cells outside it."""
-        theirs = Mass(cells.mixed((~own & (weights == 0)) / self.rows.sizes), mass.total)
-        ratios = [
-            np.divide(a, b, np.zeros(len(a)), where=b > 0) for a, b in (theirs, theirs.within(cells.config))
-        ]
-        return (ratios[0] - ratios[1])[:, None] * weights[cells.family]
-
-    def _strides(self, families: Sequence[Family]) -> tuple[np.ndarray, np.ndarray]:
-        """Place by family: the columns of each table from last to first, and their strides in `_lookup`, or 0."""
-        listed = [self._all.columns(family)[::-1] for family in families]
-        width = max(map(len, listed), default=1)
-        columns = np.array([some + (-1,) * (width - len(some)) for some in listed], int).reshape(-1, width).T
-        arities = np.array([*self._counts.arities, 1])[columns]
-        cells = arities.cumprod(0) * len(self.rows.sizes)
-        return columns, (cells // arities * (columns >= 0)).astype(np.min_scalar_type(cells.max(initial=1)))
+    def _slots(self, families: Sequence[Family], offsets: np.ndarray, total: int) -> csr_array:
+        arities, columns, strides, ends = self._counts.arities, [], [], [0]
+        for family, offset in zip(families, offsets.tolist()):
+            stride = 1
+            for column in reversed(self._all.columns(family)):
+                columns.append(column)
+                strides.append(stride)
+                stride *= arities[column]
+            columns.append(len(arities))
+            strides.append(offset)
+            ends.append(len(columns))
+        values = np.array(strides, np.int32 if total < 1 << 31 else int)
+        return csr_array((values, columns, ends), (len(families), len(arities) + 1))
 
     def sizes(self, families: Sequence[Family]) -> np.ndarray:
         """Free parameters, counting at most one parent configuration per row."""
@@ -175,7 +181,8 @@ class SampledCategorical(SampleBackend):
         layout, values = self.layout, np.zeros((len(families), len(self.rows.sizes)))
         baseline = layout.weights(layout.control_fit) > 0
         inflation = self._all.inflation
-        for run, nodes, cells in self._batches(families):
+        for run, batch in self._all.batches(self._all.supported(families)):
+            nodes, cells = batch.nodes, batch.cells
             inside = cells.counts * baseline[nodes][cells.family]
             others = inside.sum(1, keepdims=True) - inside
             effect = np.maximum(inflation, (baseline[nodes] * inflation).max(1, keepdims=True))
