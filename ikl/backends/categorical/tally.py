@@ -2,7 +2,7 @@
 
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, chain, combinations
 from math import prod
@@ -13,6 +13,7 @@ from ikl.backends.categorical.tables import cell_keys
 
 Columns = tuple[int, ...]
 BIT_CELLS = 200  # past this many masks per table, one key per row is quicker
+KEY_MASKS = 100  # masks that take as long as counting one key per row
 BIT_STATES = 32  # past this many states, a column's masks outweigh its codes fourfold
 WORDS = 1 << 16  # mask words combined at once, so that they stay in the processor's cache
 
@@ -44,16 +45,34 @@ class TableCounter:
     def __call__(self, wanted: Sequence[Columns]) -> list[np.ndarray]:
         tables: dict[Columns, np.ndarray] = {}
         for base, members in shared_bases(wanted).items():
-            extras = []
-            for at, extra in members:
-                if self.packs(base, extra):
-                    extras.append(extra)
-                else:
-                    shape = [self._arities[column] for column in wanted[at]]
-                    tables[wanted[at]] = self.by_keys(wanted[at]).reshape(*shape, -1)
-            if extras:
-                tables.update(self._by_bits(base, extras))
+            extras, shape = [extra for _, extra in members], [self._arities[column] for column in base]
+            for extra, table in self._counted(base, extras):
+                at = bisect(base, extra)
+                axes = (*range(1, at + 1), 0, *range(at + 1, len(base) + 2))
+                table = table.reshape(self._arities[extra], *shape, -1)
+                tables[(*base[:at], extra, *base[at:])] = table.transpose(axes)
         return [tables[columns] for columns in wanted]
+
+    def _counted(self, base: Columns, extras: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+        """Each further column with its table, in which it comes first. Several can share one key per row."""
+        arities, cells = self._arities, prod(self._arities[column] for column in base)
+        room = self._sizes.sum() // (2 * cells * len(self._sizes))  # so that rows outnumber the counts
+        joined: list[list[int]] = []
+        for extra in sorted(extras, key=arities.__getitem__, reverse=True):
+            if not joined or prod(arities[column] for column in joined[-1]) * arities[extra] > room:
+                joined.append([])
+            joined[-1].append(extra)
+        packed, keyed = [], []
+        for some in joined:
+            masks = cells * (sum(arities[extra] - 1 for extra in some) + 2 / len(joined))
+            if masks <= KEY_MASKS + 10 * len(some) and all(self.packs(base, extra) for extra in some):
+                packed += some
+            else:
+                keyed.append(some)
+        if packed:
+            yield from zip(packed, self._by_bits(base, packed))
+        if keyed:
+            yield from zip(chain(*keyed), self._margins(base, keyed))
 
     def packs(self, base: Columns, extra: int) -> bool:
         """Whether a table is best counted on bits, by `extended`."""
@@ -78,15 +97,28 @@ class TableCounter:
         np.subtract(self._ones(cells), np.add.reduceat(counted, first, 0, self._dtype), rest)
         return counts
 
-    def _by_bits(self, base: Columns, extras: list[int]) -> dict[Columns, np.ndarray]:
-        counts, shape = self.extended(base, extras), [self._arities[column] for column in base]
-        tables, start = {}, 0
+    def _by_bits(self, base: Columns, extras: list[int]) -> Iterator[np.ndarray]:
+        counts, start = self.extended(base, extras), 0
         for extra, last in zip(extras, counts[-len(extras) :, None]):
-            states, at = self._arities[extra], bisect(base, extra)
-            table = np.concatenate([counts[start : (start := start + max(states - 1, 1))], last])[:states]
-            axes = (*range(1, at + 1), 0, *range(at + 1, len(base) + 2))
-            tables[(*base[:at], extra, *base[at:])] = table.reshape(states, *shape, -1).transpose(axes)
-        return tables
+            states = self._arities[extra]
+            yield np.concatenate([counts[start : (start := start + max(states - 1, 1))], last])[:states]
+
+    def _margins(self, base: Columns, joined: list[list[int]]) -> Iterator[np.ndarray]:
+        """Each further column's table, as a margin of the table that it has with those joined to it."""
+        shape = [*(self._arities[column] for column in base), len(self._sizes)]
+        keys, cells = cell_keys([self._codes[column] for column in (*base, -1)], shape), prod(shape)
+        for some in joined:
+            states = [self._arities[extra] for extra in some]
+            total = prod(states) * cells
+            whole = cell_keys([self._codes[extra] for extra in some], states) * np.min_scalar_type(
+                total
+            ).type(cells)
+            whole += keys
+            counts = np.bincount(whole, minlength=total).astype(self._dtype)
+            for count in states:
+                counts = counts.reshape(count, -1, cells)
+                yield counts.sum(1, self._dtype)
+                counts = counts.sum(0, self._dtype)
 
     def _ones(self, masks: np.ndarray) -> np.ndarray:
         return np.add.reduceat(np.bitwise_count(masks), self._words[:-1], -1, self._dtype)
