@@ -25,6 +25,11 @@ class Batch:
         self.nodes, self.cells, self.targeted = nodes, cells, layout.targets[nodes]
         self._layout, self._sizes, self._inflation = layout, sizes, inflation
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that it takes with all that it keeps."""
+        return self.cells.tallies.nbytes + 8 * self.cells.tallies.size + 80 * len(self.cells.slot)
+
     def _weights(self, fit: Pool) -> np.ndarray:
         return self._layout.pool([(node, ()) for node in self.nodes.tolist()], fit)
 
@@ -40,7 +45,7 @@ class Batch:
     def summaries(self) -> list[np.ndarray]:
         """Per family: the pooled loss, the part of it charged to lone rows, and the parameters in use."""
         cells, (mass, shared), (cell, env, own) = self.cells, self._pooled, self._targets
-        share, left = cells.counts[cell, env] / self._sizes[env], (~self.targeted).sum(1)
+        share, left = cells.tallies[cell, env] / self._sizes[env], (~self.targeted).sum(1)
         loss, charge = (
             (left * cells.sums(mass.total * a) + cells.sums(share * b, cell)) / len(self._sizes)
             for a, b in [(shared.value, own.value), (shared.penalty, own.penalty)]
@@ -48,7 +53,7 @@ class Batch:
         return [loss, charge, cells.sums(np.diff(cells.config, prepend=-1) == 0)]
 
     def _means(self, scores: np.ndarray) -> np.ndarray:
-        return self.cells.totals(self.cells.counts * scores) / self._sizes
+        return self.cells.totals(self.cells.tallies * scores) / self._sizes
 
     def _with_targets(self, scores: np.ndarray) -> np.ndarray:
         cell, env, own = self._targets
@@ -56,14 +61,10 @@ class Batch:
         return scores
 
     @cached_property
-    def own(self) -> np.ndarray:
-        """A row's score under its environment's own conditional."""
-        return self._with_targets(self.cells.own_guided(self._inflation, self._pooled[1].value))
-
-    @cached_property
-    def entropies(self) -> np.ndarray:
-        """Family by environment."""
-        return self._means(self.own)
+    def own(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each environment's own conditional: its entropies, and a row's score under it."""
+        scores = self._with_targets(self.cells.own_guided(self._inflation, self._pooled[1].value))
+        return self._means(scores), scores.astype(np.float32)
 
     def _shared(self, fit: Pool) -> tuple[Mass, np.ndarray, np.ndarray | float]:
         """The shared mechanism's mass, a row's score under it, and each cell's `Scores.influence`."""
@@ -84,14 +85,14 @@ class Batch:
         return self._means(self._shared(fit)[1])
 
     def by_row(self, fit: Pool, own: np.ndarray) -> np.ndarray:
-        """What a row adds to a loss with these `own` cells, through its score and through the fit."""
+        """What a row adds to a loss with these `own` cells, through its score and the fit. Errors need few digits."""
         mass, scores, influence = self._shared(fit)
         scores += np.reshape(influence, (-1, 1))
         if rule(fit) != "pooled":
             scores -= self._influence(mass, self._weights(fit), own)
         if (own == self.targeted).all():
-            return self._with_targets(scores)
-        return np.where(own.take(self.cells.family, 0), self.own, scores)
+            return self._with_targets(scores).astype(np.float32)
+        return np.where(own.take(self.cells.family, 0), self.own[1], scores.astype(np.float32))
 
     @cached_property
     def declared(self) -> np.ndarray:

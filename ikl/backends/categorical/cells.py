@@ -103,7 +103,7 @@ def _influence_of_pairs(
 class OccupiedCells:
     """The cells that hold a row in some environment, for tables whose last column is the node.
 
-    `counts` is cell by environment. `family`, `config` and `state` number each cell's table, its parent
+    `tallies` is cell by environment. `family`, `config` and `state` number each cell's table, its parent
     configuration and its state of the node; `slot` is its place in the tables laid end to end.
     """
 
@@ -112,11 +112,15 @@ class OccupiedCells:
         self.arity = np.array([table.shape[-2] for table in tables])
         self.lengths = np.array([table.size for table in tables]) // counts.shape[1]
         self.slot = np.flatnonzero(counts @ np.ones(counts.shape[1], np.float32))
-        self._whole = counts.take(self.slot, 0)
-        self.counts = self._whole.astype(float)
+        self.tallies = counts.take(self.slot, 0)
         self.family = np.repeat(np.arange(len(tables)), self.lengths)[self.slot]
         self.state = (self.slot - starts(self.lengths)[self.family]) % self.arity[self.family]
         self.config = np.cumsum(np.diff(self.slot - self.state, prepend=-1) > 0) - 1
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The tallies as floats, which are too large to keep."""
+        return self.tallies.astype(float)
 
     @cached_property
     def first(self) -> np.ndarray:
@@ -145,7 +149,11 @@ class OccupiedCells:
 
     def mixed(self, weights: np.ndarray) -> np.ndarray:
         """Per cell, the sum over its rows of a weight that is given family by environment."""
-        return np.einsum("ce,ce->c", self.counts, weights.take(self.family, 0))
+        return self._mixed([weights])[0]
+
+    def _mixed(self, weights: Sequence[np.ndarray]) -> list[np.ndarray]:
+        counts, lengths = self.counts, np.diff(self.first, append=len(self.slot))
+        return [np.einsum("ce,ce->c", counts, some.repeat(lengths, 0)) for some in weights]
 
     def shared(
         self,
@@ -157,13 +165,13 @@ class OccupiedCells:
 
         `inflation` is each environment's design effect. A cell without such rows scores 0.
         """
-        mass = Mass(self.mixed(weights), self.mixed(weights**2 * inflation))
+        total, variance, rows = self._mixed([weights, weights**2 * inflation, (weights > 0) / inflation])
+        mass = Mass(total, variance)
         at = np.flatnonzero(mass.total)
         scores = np.zeros((3, len(self.slot)))
         held = Mass(mass.total[at], mass.variance[at])
         if coarser is None:
-            rows = self.mixed((weights > 0) / inflation)[at]
-            found = self._wary(held, rows, at, self.config[at], self.family[at])
+            found = self._wary(held, rows[at], at, self.config[at], self.family[at])
         else:
             found = _guided(*_filled(held, self.config[at]), coarser[at])
         for whole, part in zip(scores, found):
@@ -183,15 +191,15 @@ class OccupiedCells:
         """Each environment's own conditional, where asked: the cells, their environments and their scores."""
         family, env = np.nonzero(where)
         cell, table = self._ranges(family)
-        held = np.flatnonzero(count := self.counts[cell, env[table]])
-        cell, table, count, env = cell[held], table[held], count[held], env[table[held]]
+        held = np.flatnonzero(count := self.tallies[cell, env[table]])
+        cell, table, count, env = cell[held], table[held], count[held].astype(float), env[table[held]]
         config = np.cumsum((np.diff(self.config[cell], prepend=0) | np.diff(table, prepend=0)) != 0)
         mass = Mass(count, count * inflation[env])
         return cell, env, self._wary(mass, count / inflation[env], cell, config, table)
 
     def own_guided(self, inflation: np.ndarray, coarser: np.ndarray) -> np.ndarray:
         """Cell by environment, the score under each one's own conditional. Lone rows go by `coarser` scores."""
-        counts = self._whole
+        counts = self.tallies
         around = _runs_summed(counts.astype(np.int64), np.flatnonzero(np.diff(self.config, prepend=-1)))
         scores = _log_counts(around, inflation).take(self.config, 0) - _log_counts(counts, inflation)
         lone = np.flatnonzero((counts > 0) & (counts < np.ceil(2 * inflation).astype(np.int32)))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import partial
-from operator import attrgetter
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -78,7 +77,7 @@ class SampledCategorical(SampleBackend):
         for asked, batch, places in self._all.kept(
             self._all.supported([families[i] for i in wanted.tolist()])
         ):
-            values[wanted[asked]] = batch.entropies[places]
+            values[wanted[asked]] = batch.own[0][places]
         return values * where
 
     def cross_entropies(self, families: Sequence[Family], fit: Pool) -> np.ndarray:
@@ -92,12 +91,12 @@ class SampledCategorical(SampleBackend):
     ) -> Iterator[tuple[int, np.ndarray]]:
         families = self._all.supported(families)
         densities, cell_of_slot, slots = self._lookup(families, fit, own)
-        step = max(CHUNK // max(len(families), 1), 1)
+        step, dtype = max(CHUNK // max(len(families), 1), 1), np.float32 if len(families) > SWEEP else float
         for env, block in enumerate(self.rows.subsample):
             for start in range(0, block.shape[1], step):
                 part = block[:, start : start + step]
                 keys = slots @ np.vstack([part, np.ones(part.shape[1], part.dtype)], dtype=slots.dtype)
-                yield env, densities[env].take(cell_of_slot.take(keys))
+                yield env, densities[env:].take(cell_of_slot.take(keys)).astype(dtype, copy=False)
 
     def on_rows(self, rows: Rows) -> "SampledCategorical":
         other = copy(self)
@@ -113,10 +112,9 @@ class SampledCategorical(SampleBackend):
         """Families' positions, their batch, their places in it, and its `by_row`. The usual two kinds are kept."""
         whole = own.all(1)
         usual = whole | ((own == self.layout.targeted(families)).all(1) & (rule(fit) == "pooled"))
-        for at, scores in [(whole, attrgetter("own")), (usual & ~whole, attrgetter("declared"))]:
-            at = np.flatnonzero(at)
+        for at in map(np.flatnonzero, (whole, usual & ~whole)):
             for asked, batch, places in self._all.kept([families[i] for i in at.tolist()]):
-                yield at[asked], batch, places, scores(batch)
+                yield at[asked], batch, places, batch.own[1] if whole[at[0]] else batch.declared
         rest = np.flatnonzero(~usual)
         for run, batch in self._all.batches([families[i] for i in rest.tolist()]):
             at = rest[run]
@@ -125,17 +123,16 @@ class SampledCategorical(SampleBackend):
     def _lookup(
         self, families: Sequence[Family], fit: Pool, own: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, csr_array]:
-        """Log-densities, environment by cell; each slot's cell; and the matrix that takes a row and a 1 to its slots."""
-        dtype = np.float32 if len(families) > SWEEP else np.float64
-        densities, cell_of_slot = [np.zeros((len(self.rows.sizes), 0), dtype)], [np.zeros(0, int)]
+        """Log-densities, flat by cell and environment; where each slot's begin; and what maps rows to slots."""
+        count, densities, cell_of_slot = len(self.rows.sizes), [np.zeros(0, np.float32)], [np.zeros(0, int)]
         offsets, cells_before, slots_before = np.zeros(len(families), int), 0, 0
         for at, batch, places, scores in self._by_row(families, fit, own):
             cells, slots, lengths = batch.cells.of(places)
-            densities.append(np.negative(scores.take(cells, 0).T, dtype=dtype))
+            densities.append(-scores.take(cells, 0).ravel())
             cell_of_slot.append(np.zeros(lengths.sum(), int))
-            cell_of_slot[-1][slots] = np.arange(cells_before, cells_before := cells_before + len(cells))
+            cell_of_slot[-1][slots] = cells_before + count * np.arange(len(cells))
             offsets[at] = slots_before + starts(lengths)
-            slots_before += lengths.sum()
+            cells_before, slots_before = cells_before + count * len(cells), slots_before + lengths.sum()
         return np.hstack(densities), np.hstack(cell_of_slot), self._slots(families, offsets, slots_before)
 
     def _slots(self, families: Sequence[Family], offsets: np.ndarray, total: int) -> csr_array:
