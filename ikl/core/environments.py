@@ -132,7 +132,7 @@ class Environments(Result):
     ) -> tuple[Name, ...]:
         tables = [part for part in parts if not isinstance(part, Model)]
         found = categories.labelled(tables)
-        found.update(node for part in parts if isinstance(part, Model) for node in part.states)
+        found.update(*(part.states for part in parts if isinstance(part, Model)))
         used = self.variables + self.covariates
         if choice is None and tables:
             measured.update(node for part in parts if isinstance(part, Model) for node in part.graph.nodes)

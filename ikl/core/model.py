@@ -116,7 +116,8 @@ class ParametricModel(Model, Generic[Mechanism]):
     def __init__(self, mechanisms: Mapping[Name, Mechanism]) -> None:
         if not isinstance(mechanisms, Mapping) or not mechanisms:
             raise IKLError(f"A {self._noun} needs a mapping from each node to its ikl.{self._type.__name__}.")
-        self._adopt(self._prepared({node: self._checked(node, m) for node, m in mechanisms.items()}))
+        self._mechanisms = self._prepared({node: self._checked(node, m) for node, m in mechanisms.items()})
+        self.graph = Graph.from_parents({node: m.parents for node, m in self._mechanisms.items()})
 
     def _prepared(self, mechanisms: dict[Name, Mechanism]) -> dict[Name, Mechanism]:
         """The mechanisms as the model stores them."""
@@ -129,11 +130,6 @@ class ParametricModel(Model, Generic[Mechanism]):
             )
         return mechanism
 
-    def _adopt(self, mechanisms: dict[Name, Mechanism]) -> Self:
-        self._mechanisms = mechanisms
-        self.graph = Graph.from_parents({node: m.parents for node, m in mechanisms.items()})
-        return self
-
     @property
     def mechanisms(self) -> Mapping[Name, Mechanism]:
         """Each node's mechanism."""
@@ -145,10 +141,15 @@ class ParametricModel(Model, Generic[Mechanism]):
 
     def intervene(self, *interventions: Intervention) -> Self:
         mechanisms, nodes = dict(self._mechanisms), Names(self._mechanisms, "the model")
+        other, parents = copy.copy(self), {}
         for change in interventions:
             node = nodes.find(change.node, "Target")
             mechanisms[node] = self._changed(node, mechanisms[node], change, nodes)
-        return copy.copy(self)._adopt(mechanisms)
+            parents[node] = tuple(mechanisms[node].parents)
+        other._mechanisms = mechanisms
+        if not parents.items() <= self.graph.parents.items():
+            other.graph = Graph.from_parents(dict(self.graph.parents.items()) | parents)
+        return other
 
     def renamed(self, names: Mapping[Name, Name]) -> Self:
         new = renaming(self._mechanisms, names)

@@ -1,7 +1,10 @@
 """Models with parameters, from files and from other libraries' objects."""
 
+from contextlib import suppress
+from itertools import compress, starmap
+from operator import ne
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,18 +12,29 @@ from ikl.backends.categorical.model import CategoricalModel, Table
 from ikl.backends.custom import CustomModel
 from ikl.backends.gaussian.model import GaussianModel, Linear
 from ikl.core.errors import IKLError
-from ikl.core.model import Model
+from ikl.core.model import Model, replace
 from ikl.core.names import Name, listing
 from ikl.io.graphs import as_graph
 from ikl.io.networks import is_model_file, read_model
 
-Converted = dict[Name, tuple[object, Linear | Table]]  # by node: what a CPD held, and its mechanism
+Children = dict[Name, dict[Name, object]]
+
+
+class _Network(NamedTuple):
+    """A pgmpy network that has been converted: what its CPDs held, each node's children, and the result."""
+
+    contents: list[tuple[Any, ...]]
+    children: Children
+    model: CategoricalModel
+
+
+Converted = dict[frozenset[Name], _Network]  # the first with these nodes
 
 
 def as_model(obj: Any, encoding: str | None = None, converted: Converted | None = None) -> Model | None:
     """`obj` as one of our models, or None if it is no more than a graph.
 
-    The environments of one system share most CPDs. Calls that share `converted` convert each of those once.
+    The environments of one system share most CPDs. Calls that share `converted` convert only those that differ.
 
     >>> as_model([("a", "b")]) is None
     True
@@ -81,26 +95,53 @@ def _agrum_table(cpt: Any) -> Table:
     return Table(own.labels(), cpt.toarray(), {parent.name(): parent.labels() for parent in parents})
 
 
-def _mechanism(cpd: Any, converted: Converted) -> Linear | Table:
-    values = getattr(cpd, "values", None)
-    if not isinstance(values, np.ndarray):
-        return as_mechanism(cpd)
-    content = cpd.variables, cpd.state_names, values.dtype, values.tobytes()
-    if cpd.variable not in converted:
-        converted[cpd.variable] = content, as_mechanism(cpd)
-    first, mechanism = converted[cpd.variable]
-    return mechanism if content == first else as_mechanism(cpd)
-
-
 def _from_pgmpy(network: Any, converted: Converted) -> Model:
-    found = {cpd.variable: _mechanism(cpd, converted) for cpd in network.cpds}
-    if missing := [node for node in network if node not in found]:
+    cpds, children = {cpd.variable: cpd for cpd in network.cpds}, dict(network.adjacency())
+    if not children.keys() <= cpds.keys():
+        missing = [node for node in children if node not in cpds]
         raise IKLError(f"The network has no CPD for {listing(missing)}. Add it, or pass the graph alone.")
-    mechanisms: dict[Any, Any] = {node: found[node] for node in network}
-    for node, mechanism in mechanisms.items():
-        if set(mechanism.parents) != set(network.predecessors(node)):
-            raise IKLError(
-                f"The CPD of {str(node)!r} is given [{listing(mechanism.parents)}], but its parents in the "
-                f"network are [{listing(network.predecessors(node))}]. Make them agree."
-            )
-    return CategoricalModel(mechanisms) if isinstance(mechanism, Table) else GaussianModel(mechanisms)
+    first = converted.get(nodes := frozenset(children))
+    if first and (variant := _variant(first, network, cpds, children)) is not None:
+        return variant
+    mechanisms: dict[Any, Any] = {node: _fitting(cpds[node], network) for node in children}
+    if not any(isinstance(mechanism, Table) for mechanism in mechanisms.values()):
+        return GaussianModel(mechanisms)
+    model = CategoricalModel(mechanisms)
+    with suppress(AttributeError):  # tables in torch are converted one by one
+        used = map(cpds.__getitem__, children)
+        held = [(c.variable, c.variables, c.state_names, c.values.dtype, c.values.tobytes()) for c in used]
+        converted.setdefault(nodes, _Network(held, children, model))
+    return model
+
+
+def _variant(first: _Network, network: Any, cpds: dict[Name, Any], children: Children) -> Model | None:
+    """The first network's model with the tables that differ here. None if the states differ too."""
+    try:
+        changed = {
+            node
+            for node, scope, states, dtype, values in first.contents
+            if (cpd := cpds[node]).values.tobytes() != values
+            or cpd.values.dtype is not dtype
+            or cpd.variables != scope
+            or cpd.state_names != states
+        }
+    except AttributeError:
+        return None
+    if children != first.children:
+        for node in compress(children, map(ne, children.values(), map(first.children.get, children))):
+            changed |= children[node].keys() ^ first.children[node].keys()
+    tables = {node: _fitting(cpds[node], network) for node in filter(changed.__contains__, children)}
+    if all(isinstance(t, Table) and t.states == first.model.states[node] for node, t in tables.items()):
+        return first.model.intervene(*starmap(replace, tables.items()))
+    return None
+
+
+def _fitting(cpd: Any, network: Any) -> Linear | Table:
+    """A CPD's mechanism, which must have the parents that its node has in the network."""
+    mechanism, node = as_mechanism(cpd), cpd.variable
+    if set(mechanism.parents) != set(network.predecessors(node)):
+        raise IKLError(
+            f"The CPD of {str(node)!r} is given [{listing(mechanism.parents)}], but its parents in the "
+            f"network are [{listing(network.predecessors(node))}]. Make them agree."
+        )
+    return mechanism

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import ikl
 from ikl.io.models import as_mechanism, as_model
 from ikl.io.networks import is_model_file
+from tests.worlds import categorical_model, random_dag, random_table
 
 RAIN, HOSE = ("no", "yes"), ("off", "half way", "<5")
 WET = [[[1.0, 0.0], [0.6, 0.4], [0.3, 0.7]], [[0.2, 0.8], [0.1, 0.9], [0.05, 0.95]]]
@@ -230,6 +231,20 @@ def test_pgmpy_environments_share_the_tables_that_are_equal_and_no_others():
     networks["same"].remove_edge("rain", "wet")
     with pytest.raises(ikl.IKLError, match="its parents in the network"):
         ikl.Environments(networks, dict.fromkeys(networks, ()))
+
+
+def test_a_later_pgmpy_network_converts_as_it_would_alone():
+    pytest.importorskip("pgmpy")
+    rng = np.random.default_rng(0)
+    graph = random_dag(rng, 8, 1.5)
+    states = dict.fromkeys(graph.nodes, ("a", "b", "c"))
+    truth, (cause, effect) = categorical_model(rng, graph, states), graph.edges[0]
+    rewired = ikl.replace(graph.order[-1], random_table(rng, graph.order[-1], graph.order[:2], states))
+    wider = categorical_model(rng, graph, states | {cause: ("a", "b", "c", "d")})
+    converted = {}
+    for model in (truth, truth, truth.intervene(ikl.do(effect, "b")), truth.intervene(rewired), wider):
+        found, alone = as_model(model.to_pgmpy(), converted=converted), as_model(model.to_pgmpy())
+        assert found.graph == model.graph and dict(found.mechanisms) == dict(alone.mechanisms)
 
 
 def test_a_users_own_model_and_plain_graphs():

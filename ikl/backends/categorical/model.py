@@ -24,7 +24,9 @@ States = tuple[Name, ...]
 
 
 def _states(given: Any, whose: str) -> States:
-    if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
+    if type(given) is not list and (
+        isinstance(given, str | set | frozenset) or not isinstance(given, Iterable)
+    ):
         raise IKLError(
             f"The states of {whose} must be a list of names, such as ['no', 'yes'], not {given!r}."
         )
@@ -66,14 +68,14 @@ class Table:
     def __init__(
         self, states: Iterable[Name], probabilities: Any, parents: Mapping[Name, Iterable[Name]] | None = None
     ) -> None:
-        if not isinstance(parents, Mapping | None):
+        if parents is not None and not isinstance(parents, Mapping):
             raise IKLError("parents must map each parent to its states, such as {'rain': ['no', 'yes']}.")
         own = _states(states, "a table")
         above = {p: _states(s, f"parent {str(p)!r}") for p, s in (parents or {}).items()}
         self._freeze(own, _normalised(probabilities, own, above), above)
 
     def _freeze(self, states: States, probabilities: np.ndarray, parents: dict[Name, States]) -> "Table":
-        probabilities.flags.writeable = False
+        probabilities.setflags(write=False)
         vars(self).update(states=states, probabilities=probabilities, parents=parents)
         return self
 
@@ -130,11 +132,12 @@ def _normalised(given: Any, states: States, parents: dict[Name, States]) -> np.n
             f"The probabilities have shape {table.shape}, but the states call for {shape}: "
             "one axis per parent, then the node's own states."
         )
-    if not table.min() >= 0:
-        raise IKLError(f"Probabilities must be numbers from 0 to 1, not {table.min()}.")
-    sums = table.sum(-1, keepdims=True)
-    if (off := np.abs(sums - 1)).max() > ROUNDING:
-        row = np.unravel_index(off.argmax(), off.shape)
+    # On small tables argmin and argmax take a third of the time of min and max.
+    if not (least := table.item(table.argmin())) >= 0:
+        raise IKLError(f"Probabilities must be numbers from 0 to 1, not {least}.")
+    sums = np.add.reduce(table, -1, keepdims=True)
+    if max(sums.item(sums.argmax()) - 1, 1 - sums.item(sums.argmin())) > ROUNDING:
+        row = np.unravel_index(np.abs(sums - 1).argmax(), sums.shape)
         given = ", ".join(f"{parent} = {s[i]}" for (parent, s), i in zip(parents.items(), row))
         raise IKLError(
             f"The probabilities of {listing(states)}{given and ' given ' + given} sum to {sums[row]:.6g}, "
