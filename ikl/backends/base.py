@@ -96,6 +96,10 @@ class Backend(ABC):
         """A quick stand-in for pooled `losses`, for searches and baselines; None if `losses` is quick."""
         return None
 
+    def rough_losses(self, families: Sequence[Family]) -> np.ndarray | None:
+        """A quicker stand-in for `approximate_losses`, whose noise cancels in a mean over random families."""
+        return None
+
     def project(self, families: Sequence[Family], pool: np.ndarray) -> Model:
         """The model on one family per variable, each fitted to the environments in its row of `pool`."""
         raise NoModel(

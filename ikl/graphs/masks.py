@@ -29,13 +29,13 @@ class MaskedDag:
         self.order: list[int] = list(Graph.from_parents(dict(enumerate(parents))).order)  # type: ignore[arg-type]
         self.parents = list(map(as_mask, parents))
         self.ancestors = [1 << v for v in range(len(parents))]
-        self._descendants = self.ancestors.copy()
+        self.descendants = self.ancestors.copy()
         for v, u in zip(self.order, reversed(self.order)):
             for parent in parents[v]:
                 self.ancestors[v] |= self.ancestors[parent]
             for parent in parents[u]:
-                self._descendants[parent] |= self._descendants[u]
+                self.descendants[parent] |= self.descendants[u]
 
     def screens(self, node: int, given: int) -> bool:
         """Whether P(node | given) is the node's mechanism: `given` holds its parents and no descendant."""
-        return not (self.parents[node] & ~given or self._descendants[node] & given)
+        return not (self.parents[node] & ~given or self.descendants[node] & given)

@@ -73,7 +73,7 @@ def _savings(index: FamilyIndex) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         scorer.cached(("random", k, scorer.settings.seed), partial(_random, scorer, k)) for k in degrees
     ]
     pooled = scorer.settings.fit == "pooled" or scorer.layout.partial
-    quick = scorer.approximate_losses if pooled else scorer.losses
+    quick, rough = (scorer.approximate_losses, scorer.rough_losses) if pooled else (scorer.losses,) * 2
     # The candidates' losses are known by now. They serve if the copies' stand-in estimates the same thing.
     known = scorer.backend.unbiased_stand_in and (not scorer.sampled or len(index.families) > SWEEP)
 
@@ -84,7 +84,7 @@ def _savings(index: FamilyIndex) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
     with np.errstate(invalid="ignore"):
         own = saved(scorer.losses if known else quick, index.families)
-        parts = np.split(saved(quick, list(chain(*random))), np.cumsum([*map(len, random)], dtype=int))[:-1]
+        parts = np.split(saved(rough, list(chain(*random))), np.cumsum([*map(len, random)], dtype=int))[:-1]
         mean, variance = np.zeros((2, max(degrees, default=0) + 1))
         mean[degrees], variance[degrees] = [part.mean() for part in parts], [part.var() for part in parts]
         return own[index.members].sum(1), mean[index.degrees].sum(1), variance[index.degrees].sum(1)
@@ -103,5 +103,5 @@ def _random(scorer: Scorer, degree: int) -> list[Family]:
     children = np.resize(rng.permutation(nodes), draws - draws % nodes if draws > nodes else draws)
     order = rng.random((len(children), nodes))
     order[np.arange(len(children)), children] = 2
-    parents = np.sort(np.argpartition(order, degree - 1, 1)[:, :degree], 1)
-    return list(zip(children.tolist(), map(tuple, parents.tolist())))
+    parents = np.flatnonzero(order <= np.partition(order, degree - 1, 1)[:, [degree - 1]]) % nodes
+    return list(zip(children.tolist(), map(tuple, parents.reshape(-1, degree).tolist())))

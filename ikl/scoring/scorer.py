@@ -151,6 +151,11 @@ class Scorer:
             "approximate", families, lambda new: np.asarray(self.backend.approximate_losses(new))
         )
 
+    def rough_losses(self, families: Sequence[Family]) -> np.ndarray:
+        """`Backend.rough_losses`, or else the approximate ones."""
+        found = self.backend.rough_losses(families)
+        return self.approximate_losses(families) if found is None else found
+
     def continuous(self) -> np.ndarray:
         """Per variable, whether the backend takes it as a measurement."""
         if self.sampled is None or self.layout.partial:

@@ -162,8 +162,8 @@ def test_parents_with_many_states_seem_to_tell_no_more_than_they_do():
     for degree in (2, 3, 4, 5):
         drawn = [rng.permutation(12).tolist() for _ in range(20)]
         families = [(nodes[0], tuple(sorted(nodes[1 : degree + 1]))) for nodes in drawn]
-        errors = backend.approximate_losses(families) - backend.losses(families, "pooled")
-        assert abs(errors.mean()) < 0.03
+        for quick in (backend.approximate_losses, backend.rough_losses):
+            assert abs(np.mean(quick(families) - backend.losses(families, "pooled"))) < 0.03
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -1,6 +1,7 @@
 """A quick estimate of what parents tell about a node, from rows drawn from known networks."""
 
 from collections.abc import Sequence
+from itertools import filterfalse
 
 import numpy as np
 
@@ -8,8 +9,10 @@ from ikl.backends.categorical.cells import starts
 from ikl.backends.categorical.inference import BayesNet
 from ikl.backends.categorical.tables import cell_keys, draw
 from ikl.backends.layout import Family
+from ikl.core.names import grouped
 
 ROWS = (1 << 11, 1 << 13, 1 << 16)  # the larger samples are for parents whose configurations seldom recur
+FEW_ROWS = (1 << 9, *ROWS)  # where only a mean over families is wanted
 THIN = 1 / 32  # occupied cells per row past which the Miller-Madow correction falls short
 RECURRING = 0.15  # the least share of a node's entropy that must show among rows with equal parents
 BATCH = 1 << 17  # codes counted at once: few enough to stay in the processor's cache
@@ -25,23 +28,26 @@ class SampledInformation:
     def __init__(self, networks: Sequence[BayesNet], targets: np.ndarray) -> None:
         self._networks, self._targets = networks, targets
         self._samples: dict[int, _Sample] = {}
+        self._known: dict[int, dict[Family, float]] = {}
 
     def _sample(self, rows: int) -> "_Sample":
         if rows not in self._samples:
             self._samples[rows] = _Sample(self._networks, self._targets, rows)
         return self._samples[rows]
 
-    def information(self, families: Sequence[Family]) -> np.ndarray:
-        """I(node; parents) = loss(node, no parents) - loss(node, parents), per family."""
-        found, degrees = np.zeros(len(families)), np.array([len(parents) for _, parents in families])
-        for degree in np.unique(degrees):
-            alike = np.flatnonzero(degrees == degree)
-            scopes = np.array([(*families[at][1], families[at][0]) for at in alike.tolist()])
-            for rows in ROWS:
-                if len(alike):
-                    found[alike], unsure = self._sample(rows).information(scopes)
-                    alike, scopes = alike[unsure], scopes[unsure]
-        return found
+    def information(self, families: Sequence[Family], sizes: Sequence[int]) -> np.ndarray:
+        """I(node; parents) = loss(node, no parents) - loss(node, parents), from the first sample that suffices."""
+        known = self._known.setdefault(sizes[0], {})
+        new = filterfalse(known.__contains__, dict.fromkeys(families))
+        for alike in grouped(new, lambda family: len(family[1])).values():
+            scopes = np.array([(*parents, node) for node, parents in alike])
+            found, left = np.zeros(len(alike)), np.arange(len(alike))
+            for rows in sizes:
+                if len(left):
+                    found[left], unsure = self._sample(rows).information(scopes[left])
+                    left = left[unsure]
+            known.update(zip(alike, found.tolist()))
+        return np.array([known[family] for family in families])
 
 
 class _Sample:
@@ -85,8 +91,9 @@ class _Sample:
         return np.concatenate(found), np.concatenate(unsure)
 
     def _batch(self, scopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        nodes, (codes, configurations) = scopes[:, -1], self._configurations(scopes[:, :-1])
-        codes *= self._widths[nodes, None]
+        nodes = scopes[:, -1]
+        codes, configurations = self._configurations(scopes[:, :-1], int(self._widths[nodes].max()))
+        codes *= self._widths[nodes, None].astype(codes.dtype)
         entropies, unsure = self._entropies[nodes], np.zeros(len(nodes), bool)
         losses, filled = self._losses(codes + self._states[nodes], nodes, configurations)
         found = entropies - losses
@@ -98,18 +105,24 @@ class _Sample:
             unsure[thin] = by_chance < RECURRING * entropies[thin] - 1e-9
         return found, unsure
 
-    def _configurations(self, parents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Per set of parents: each row's configuration, and how many configurations there are."""
-        codes, cells = np.zeros((len(parents), self._rows), np.int32), np.ones(len(parents), int)
-        for variables in parents.T:
-            codes *= self._sizes[variables, None]
+    def _configurations(self, parents: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """Per set of parents: each row's configuration, and how many configurations there are.
+
+        Narrow integers are quicker. These leave room for a factor of `width`.
+        """
+        sizes = self._sizes[parents]
+        most = min(sizes.prod(1, float).max(), self._rows * sizes.max(initial=1)) * width
+        dtype = np.min_scalar_type(int(most))
+        codes, cells = np.zeros((len(parents), self._rows), dtype), np.ones(len(parents), int)
+        for variables, states in zip(parents.T, sizes.T):
+            codes *= states.astype(dtype)[:, None]
             codes += self._columns[variables]
-            cells *= self._sizes[variables]
+            cells *= states
             for at in np.flatnonzero(cells > self._rows):  # renumber the configurations that occur
                 numbers = np.zeros(cells[at], np.int32)
                 numbers[codes[at]] = 1
                 codes[at] = numbers.cumsum().take(codes[at]) - 1
-                cells[at] = codes[at].max() + 1
+                cells[at] = int(codes[at].max()) + 1
         return codes, cells
 
     def _losses(
@@ -118,7 +131,9 @@ class _Sample:
         """Each family's pooled loss, and the number of cells that its rows fall in."""
         cells, sizes = configurations * self._widths[nodes], self._sizes[nodes]
         first, conditionals = starts(cells), cells // sizes
-        counts = np.bincount((codes + first.astype(np.int32)[:, None]).ravel(), minlength=cells.sum())
+        counts = np.bincount(
+            (codes + first.astype(np.min_scalar_type(cells.sum()))[:, None]).ravel(), minlength=cells.sum()
+        )
         above = np.add.reduceat(counts, starts(sizes.repeat(conditionals)))
         both = np.add.reduceat(self._shares[counts], first)
         parents = np.add.reduceat(self._shares[above], starts(conditionals))

@@ -261,4 +261,4 @@ def _runs_summed(values: np.ndarray, first: np.ndarray) -> np.ndarray:
 
 def starts(lengths: np.ndarray) -> np.ndarray:
     """Where each item begins when they are laid end to end."""
-    return np.cumsum(lengths) - lengths
+    return lengths.cumsum() - lengths

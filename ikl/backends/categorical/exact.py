@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
-from itertools import compress
+from functools import cached_property, reduce
+from itertools import compress, filterfalse
+from operator import attrgetter, or_
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.special import entr
 
 from ikl.backends.base import Backend, Joint
 from ikl.backends.categorical import stacking
-from ikl.backends.categorical.approximate import SampledInformation
+from ikl.backends.categorical.approximate import FEW_ROWS, ROWS, SampledInformation
 from ikl.backends.categorical.cells import starts
 from ikl.backends.categorical.elimination import afford
 from ikl.backends.categorical.inference import BayesNet
@@ -43,7 +44,7 @@ class ExactCategorical(Backend):
     """
 
     name = "categorical"
-    unbiased_stand_in = True
+    cheap_degree, unbiased_stand_in = 3, True
 
     def __init__(self, envs: Environments) -> None:
         self.layout = Layout(envs)
@@ -52,6 +53,7 @@ class ExactCategorical(Backend):
         self._tables = [self._ordered(model) for model in self._models]
         self._axes = stacking.StateSpace(self.layout, self._models)
         self._pooled = self.layout.weights("pooled")
+        self._steadies: dict[tuple[int, Fit], bool] = {}
         self._entropies: dict[Family, np.ndarray] = {}
         self._crosses: dict[Fit, dict[Family, np.ndarray]] = {"pooled": {}, "observational": {}}
 
@@ -113,17 +115,30 @@ class ExactCategorical(Backend):
         used = (weights + self._pooled[node]).tolist()
         return _common([tables[node] for tables in compress(self._tables, used)])
 
+    def _steady(self, node: int, fit: Fit) -> bool:
+        """Whether a fit finds the table that the node has wherever it is no target."""
+        if (node, fit) not in self._steadies:
+            self._steadies[node, fit] = bool(self._shared(node, self.layout.weights(fit)[node]))
+        return self._steadies[node, fit]
+
+    @cached_property
+    def _relatives(self) -> list[tuple[int, int]]:
+        """Each node's parents and its descendants, in any network."""
+        masks = (zip(*map(attrgetter(kind), self._networks)) for kind in ("parents", "descendants"))
+        return [(reduce(or_, above), reduce(or_, below)) for above, below in zip(*masks)]
+
     def _screens(self, family: Family) -> bool:
-        given = as_mask(family[1])
-        return all(network.screens(family[0], given) for network in self._networks)
+        """Whether P(node | parents) is the node's mechanism: they hold its own parents, and no descendant."""
+        (above, below), given = self._relatives[family[0]], as_mask(family[1])
+        return not (above & ~given or below & given)
 
     def _compute(self, families: Sequence[Family], fit: Fit) -> None:
         """Fill in the entropies and cross-entropies that are not known yet."""
         weights, crosses, general = self.layout.weights(fit), self._crosses[fit], []
-        for family in dict.fromkeys(families):
-            if family in crosses:
-                continue
-            if self._screens(family) and self._shared(family[0], weights[family[0]]):
+        if not (new := dict.fromkeys(filterfalse(crosses.__contains__, families))):
+            return
+        for family in new:
+            if self._screens(family) and self._steady(family[0], fit):
                 self._entropies[family] = crosses[family] = self._own_entropies[family[0]]
             else:
                 afford(math.prod(self._shape(family)))
@@ -145,6 +160,11 @@ class ExactCategorical(Backend):
 
     def _rows(self, rows: Sequence[np.ndarray]) -> np.ndarray:
         return np.array(rows).reshape(-1, len(self._models))
+
+    def losses(self, families: Sequence[Family], fit: Fit) -> np.ndarray:
+        crosses = self.cross_entropies(families, fit)  # which leaves the entropies known too
+        entropies = self._rows(list(map(self._entropies.__getitem__, families)))
+        return np.where(self.layout.targeted(families), entropies, crosses).mean(1)
 
     def entropies(self, families: Sequence[Family], where: np.ndarray) -> np.ndarray:
         wanted = [f for f in compress(families, where.sum(1).tolist()) if f not in self._entropies]
@@ -218,12 +238,20 @@ class ExactCategorical(Backend):
         return SampledInformation(self._networks, self.layout.targets)
 
     def approximate_losses(self, families: Sequence[Family]) -> np.ndarray | None:
+        return self._from_sample(families, ROWS)
+
+    def rough_losses(self, families: Sequence[Family]) -> np.ndarray | None:
+        return self._from_sample(families, FEW_ROWS)
+
+    def _from_sample(self, families: Sequence[Family], rows: Sequence[int]) -> np.ndarray | None:
         """Each node's exact loss with no parents, less what a sample says that the parents save."""
         if math.prod(map(len, self._axes.states)) <= SMALL:
             return None
         drawn = np.array([bool(family[1]) and not self._screens(family) for family in families], bool)
-        losses = self.losses([(f[0], ()) if cut else f for f, cut in zip(families, drawn)], "pooled")
-        losses[drawn] -= self._sampled.information([*compress(families, drawn)])
+        places: dict[Family, int] = {}
+        at = [places.setdefault((f[0], ()) if cut else f, len(places)) for f, cut in zip(families, drawn)]
+        losses = self.losses(list(places), "pooled")[at]
+        losses[drawn] -= self._sampled.information([*compress(families, drawn)], rows)
         return losses
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from math import prod
 
 import numpy as np
 
@@ -95,7 +96,7 @@ class _Stack:
         layout = self.axes.layout
         scope = [*sorted(layout.position[p] for p in self.parents[layout.variables[node]]), node]
         shape = [len(self.axes.states[v]) for v in scope]
-        afford(int(np.prod(shape)) * len(self.changes))
+        afford(prod(shape) * len(self.changes))
         stacked = np.empty((*shape, len(self.changes)))
         changed = {at: tables[node] for at, tables in enumerate(self.changes.values()) if node in tables}
         parts = [
