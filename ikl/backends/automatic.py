@@ -8,6 +8,8 @@ from ikl.core.names import listing
 
 MAY_BE_COUNTS = '; if these whole numbers are sequencing counts, pass estimator="counts" to allow for depth'
 RECHECKED = 20_000  # rows that a second check reads at most, since a streamed table may not fit in memory
+# With fewer rows and fewer values than these, the check misses curves that refute a true graph.
+SCANT_ROWS, SCANT_VALUES = 200, 10_000
 
 
 def automatic(envs: Environments) -> tuple[str, str]:
@@ -30,6 +32,12 @@ def automatic(envs: Environments) -> tuple[str, str]:
     return "nonlinear", f"since {misfit.rstrip('.')}" + MAY_BE_COUNTS * bool(
         (values == abs(values.round())).all()
     )
+
+
+def scant(envs: Environments) -> bool:
+    """Whether a table is too small for the check to rule out a curve."""
+    rows = Rows.of(envs).sizes.sum()
+    return bool(rows < SCANT_ROWS and rows * len(envs.variables) < SCANT_VALUES)
 
 
 def automatic_for_all(panels: Sequence[Environments]) -> tuple[str, str]:

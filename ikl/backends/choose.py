@@ -1,7 +1,7 @@
 """Picking the backend for a set of environments."""
 
 from ikl.backends import registry
-from ikl.backends.automatic import automatic, automatic_for_all
+from ikl.backends.automatic import automatic, automatic_for_all, scant
 from ikl.backends.base import Backend
 from ikl.backends.drawing import draw
 from ikl.backends.montecarlo import MonteCarlo
@@ -29,6 +29,8 @@ def _estimator(envs: Environments, name: str, seed: int) -> tuple[Backend, str]:
     reason = "as asked"
     if name == "auto":
         name, reason = automatic_for_all(panel_environments(envs)) if envs.partial else automatic(envs)
+        if name == "gaussian" and scant(envs):
+            name, reason = registry.WARY, f"{reason}; with so few rows, its tests allow for curves"
     if envs.partial:
         return envs.cached(("panels", name, seed), lambda: SampledPanels(envs, name, seed)), reason
     return registry.estimator(envs, name, seed), reason

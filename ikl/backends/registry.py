@@ -15,6 +15,8 @@ ESTIMATORS = {
     "counts": "ikl.backends.counts.backend:Counts",
     "nonlinear": "ikl.backends.nonlinear.backend:Nonlinear",
 }
+WARY = "wary gaussian"
+AUTO_ONLY = {WARY: "ikl.backends.nonlinear.wary:WaryGaussian"}
 EXACT: dict[type[Model], str] = {
     GaussianModel: "ikl.backends.gaussian.exact:ExactGaussian",
     CategoricalModel: "ikl.backends.categorical.exact:ExactCategorical",
@@ -23,7 +25,7 @@ EXACT: dict[type[Model], str] = {
 
 def estimator_class(name: str) -> type[SampleBackend]:
     """The class behind `estimator=name`."""
-    found: type[SampleBackend] = resolve_name(ESTIMATORS[name])
+    found: type[SampleBackend] = resolve_name((ESTIMATORS | AUTO_ONLY)[name])
     return found
 
 

@@ -11,7 +11,7 @@ from ikl.backends.automatic import automatic
 from ikl.backends.nonlinear import check
 from ikl.backends.nonlinear.invariance import _unexplained
 from ikl.backends.rows import Rows
-from tests.benchmarks.nonlinear_worlds import KINDS, linear_gaussian, world
+from tests.benchmarks.nonlinear_worlds import KINDS, linear_gaussian, sample, scant, world
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -146,6 +146,38 @@ def test_many_small_environments_are_checked_together(controls, rows, curved):
         tables[f"e{env}"] = pd.DataFrame({"x": x, "y": y + 0.3 * x**2 * curved})
     envs = ikl.Environments(tables, {name: ["x"] * (name != "e0") for name in tables})
     assert ikl.score(envs, [("x", "y")]).estimator == ("nonlinear" if curved else "gaussian")
+
+
+@pytest.mark.parametrize(("environments", "rows"), [(50, 10), (150, 3)])
+def test_a_curve_across_small_environments_leaves(environments, rows):
+    assert all(automatic(scant("relu", seed, environments, rows)[0])[0] == "nonlinear" for seed in range(5))
+
+
+def test_curves_that_bend_both_ways_leave():
+    x, noise = np.random.default_rng(9).normal(size=(2, 2, 500))
+    tables = {e: pd.DataFrame({"x": x[e], "y": (e - 0.5) * x[e] ** 2 + noise[e]}) for e in range(2)}
+    assert "nonlinearly" in check.misfit(Rows(ikl.Environments(tables, {0: [], 1: ["y"]}), ()))
+
+
+def test_with_few_rows_a_line_does_not_refute_a_curved_truth():
+    worlds = [sample("cosine", seed, 10, 5) for seed in range(30)]
+    passed = [made for made in worlds if automatic(made[0])[0] == "gaussian"]
+    assert sum(ikl.score(*made, estimator="gaussian").p_value < 0.05 for made in passed) >= 6
+    scores = [ikl.score(*made) for made in passed]
+    assert sum(score.p_value < 0.05 for score in scores) <= 2
+    kinds = [item.kind for score in scores[:10] for item in score.findings.items]
+    assert kinds.count("changed mechanism") + kinds.count("missing dependence") <= 1
+
+
+def test_a_small_linear_table_keeps_its_scores_its_power_and_its_model():
+    truth = ikl.GaussianModel({"X": ikl.Linear(), "Y": ikl.Linear({"X": 1.0})})
+    envs = ikl.Environments.from_model(truth, {"obs": [], "e": [ikl.shift("X", 3.0)]}).sample(30, 0)
+    graphs = {"forth": [("X", "Y")], "back": [("Y", "X")], "none": []}
+    board, linear = ikl.compare(envs, graphs), ikl.compare(envs, graphs, estimator="gaussian")
+    assert board.best == "forth" and "allow for curves" in board.method
+    assert board.table.ikl.equals(linear.table.ikl) and board["none"].p_value < 0.01
+    assert "missing dependence" in board["none"].findings.table.kind.tolist()
+    assert isinstance(ikl.markov_projection(envs, graphs["forth"]), ikl.GaussianModel)
 
 
 def test_whole_numbers_without_zeros_are_pointed_to_the_counts_estimator():

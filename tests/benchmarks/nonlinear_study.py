@@ -1,8 +1,8 @@
 """Accuracy, coverage and speed of the nonlinear estimator and of `auto`.
 
-    python -m tests.benchmarks.nonlinear_study accuracy|truth|wide|spread|halves|company|ties|auto|growth [REPEATS]
+    python -m tests.benchmarks.nonlinear_study STUDY [REPEATS]
 
-`halves` and `company` need IKL_TEST_DATA. Times are CPU seconds.
+The studies are listed at the end. `halves` and `company` need IKL_TEST_DATA. Times are CPU seconds.
 """
 
 import os
@@ -20,7 +20,7 @@ import ikl
 from ikl.backends.nonlinear.check import misfit
 from ikl.backends.rows import Rows
 from tests.benchmarks import real
-from tests.benchmarks.nonlinear_worlds import KINDS, STEPS, linear_gaussian, sample, world
+from tests.benchmarks.nonlinear_worlds import KINDS, STEPS, linear_gaussian, sample, scant, world
 from tests.benchmarks.timing import cpu_timed
 from tests.worlds import complete_dag
 
@@ -63,6 +63,19 @@ def truth(repeats=10):
             scores = [ikl.score(*sample(kind, 100 + seed, rows)) for seed in range(repeats)]
             refuted, largest = sum(s.p_value < 0.05 for s in scores), max(s.value for s in scores)
             print(f"{kind}, {rows} rows: {refuted} of {repeats} refuted, largest {largest:.3f}", flush=True)
+
+
+def small(repeats=10):
+    """The same in small tables, and how often the truth gets a false finding of each kind."""
+    for environments, rows in [(4, 10), (4, 20), (4, 55), (4, 250), (20, 3), (20, 12), (100, 5), (300, 3)]:
+        kinds, seeds = (*KINDS, *STEPS) if environments <= 4 else KINDS, range(700, 700 + repeats)
+        scores = [ikl.score(*scant(kind, seed, environments, rows)) for kind, seed in product(kinds, seeds)]
+        found = [{item.kind for item in score.findings.items} for score in scores]
+        false = {
+            kind: sum(kind in some for some in found) for kind in ("changed mechanism", "missing dependence")
+        }
+        refuted = sum(score.p_value < 0.05 for score in scores)
+        print(f"{environments} x {rows} rows: {refuted} of {len(scores)} refuted, {false}", flush=True)
 
 
 def wide(*sizes):
@@ -179,6 +192,6 @@ def sachs():
 if __name__ == "__main__":
     studies = {
         study.__name__: study
-        for study in (accuracy, truth, wide, spread, halves, company, ties, auto, growth)
+        for study in (accuracy, truth, small, wide, spread, halves, company, ties, auto, growth)
     }
     studies[sys.argv[1]](*map(int, sys.argv[2:]))

@@ -176,6 +176,18 @@ def sample(kind, seed, rows, nodes=6, environments=4):
     )
 
 
+def scant(kind, seed, environments, rows, nodes=5):
+    """The same for few rows, in any number of environments. Past the fourth, each shifts a random node."""
+    if environments <= 4:
+        return sample(kind, seed, rows, nodes, environments)
+    made, rng = world(kind, seed, nodes), np.random.default_rng(seed)
+    shifts = np.zeros((environments, nodes))
+    shifts[np.arange(environments), rng.integers(nodes, size=environments)] = rng.uniform(-1, 1, environments)
+    shifts[0] = 0
+    made.shifts = shifts * made.shifts.max()
+    return made.environments(rows, seed), made.graph()
+
+
 def linear_gaussian(seed, variables=None, environments=None, rows=None):
     """Samples of a random linear-Gaussian model under `do`, shifts and changed mechanisms."""
     rng = np.random.default_rng(seed)

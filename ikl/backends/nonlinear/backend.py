@@ -43,7 +43,8 @@ class Nonlinear(SampleBackend):
         if self.rows.sizes.sum() < rows.sizes.sum():
             used, total = self.rows.sizes.sum(), rows.sizes.sum()
             self.notes = (f"The nonlinear estimator used a random {used:,} of the {total:,} rows.",)
-        self.tie_margin = max(TIE_PER_ROW, TIE_IN_ALL / self.rows.effective.sum())
+        self._luck = TIE_IN_ALL / self.rows.effective.sum()
+        self.tie_margin = max(TIE_PER_ROW, self._luck)
         self._table = FoldedRows(self.rows, seed)
         self._fits, self._refits = Fits(self._table), True
         self._approximations: dict[Family, float] = {}
@@ -164,7 +165,12 @@ class Nonlinear(SampleBackend):
         ]
         for at, found in zip(asked.values(), self._fits.run(_dependences, tasks, "Testing"), strict=True):
             p_values[at] = found
-        return ~(p_values > SUSPECT)
+        # With few rows, luck in the choice of terms parts two fits by more than their rows show.
+        suspects = np.flatnonzero(~(p_values > SUSPECT))
+        without, with_it = (
+            self.losses([some[at] for at in suspects.tolist()], "pooled") for some in (families, larger)
+        )
+        return np.isin(np.arange(len(families)), suspects[without - with_it > self._luck])
 
     def sizes(self, families: Sequence[Family]) -> np.ndarray:
         """A nominal count, since a fit picks its own smoothness: four per continuous parent."""

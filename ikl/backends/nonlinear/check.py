@@ -22,11 +22,14 @@ SHARE = (
 CELLS, FEWEST, MOST = 500_000, 3000, 24_000  # values that the check reads, within these numbers of rows
 WIDTH = 1000  # variables that are checked together
 SMALL = 30  # rows. Environments with fewer are checked together, and alone too unless others are larger.
-SCANT = 200  # rows in all
+LINE = 12  # rows that a line on all neighbours needs
 NEIGHBOURS = 7
 BOWL = (
     0.95  # if Gaussians correlate by ρ, the size of one and the first wave of the other do by about -0.95 ρ²
 )
+Found = tuple[
+    str | None, np.ndarray | None
+]  # a misfit, and each variable's neighbours if they were looked for
 
 
 def misfit(rows: Rows) -> str | None:
@@ -38,20 +41,41 @@ def misfit(rows: Rows) -> str | None:
     blocks = rows.take([at if e in read else at[:0] for e, at in enumerate(positions)])
     # Any subset of Gaussian variables is Gaussian, so very wide data are checked a part at a time.
     parts = np.array_split(generator(0, "check").permutation(variables), -(-variables // WIDTH))
-    checks = [(check, envs) for check, envs in [(_misfit, large), (_misfit_together, small)] if len(envs)]
-    reasons = (
-        check(rows, envs, [blocks[e] for e in envs], np.sort(part), len(parts))
-        for check, envs in checks
-        for part in parts
-    )
+    reasons = (_misfit(rows, large, small, blocks, np.sort(part), len(parts)) for part in parts)
     return next(filter(None, reasons), None)
+
+
+def _misfit(
+    rows: Rows, large: np.ndarray, small: np.ndarray, blocks: list[np.ndarray], part: np.ndarray, parts: int
+) -> str | None:
+    """The misfit in one of the `parts`, which share the chance of a false alarm."""
+    near = np.zeros((len(part), 0), int)
+    checks = [(_misfit_within, large), (_misfit_together, small)]
+    for check, envs in sorted(checks, key=lambda pair: rows.sizes[pair[1]].sum()):
+        if len(envs):
+            reason, found = check(rows, envs, [blocks[e] for e in envs], part, parts)
+            if reason:
+                return reason
+            near = near if found is None else found  # the more rows, the better
+    pools = [[e] for e in large.tolist()] + _pools(rows, np.setdiff1d(small, large))
+    return _curve_across(rows, part, pools, blocks, near, parts) if near.size and len(pools) > 1 else None
+
+
+def _pools(rows: Rows, envs: np.ndarray) -> list[list[int]]:
+    """Small environments, joined until they have the rows for a line. Those with the same targets stay close."""
+    pools: list[list[int]] = [[]]
+    for env in sorted(envs.tolist(), key=lambda e: rows.layout.targets[:, e].tobytes()):
+        if rows.sizes[pools[-1]].sum() >= SMALL:
+            pools.append([])
+        pools[-1].append(env)
+    return [pool for pool in pools if rows.sizes[pool].sum() >= LINE]
 
 
 def _chosen(rows: Rows) -> tuple[np.ndarray, np.ndarray, int]:
     """The environments to read one by one, the small ones, to read together, and the most rows to read from each."""
     budget = int(np.clip(CELLS // len(rows.columns), FEWEST, MOST))
     order = np.lexsort([-rows.sizes, ~rows.layout.observational])
-    enough = rows.sizes[order] >= np.clip(0.75 * rows.sizes.max(), 12, SMALL)
+    enough = rows.sizes[order] >= np.clip(0.75 * rows.sizes.max(), LINE, SMALL)
     length = int(min(max(budget // max(enough.sum(), 1), 200), rows.sizes.max()))
     large, small = (
         some[np.cumsum(np.minimum(rows.sizes[some], length)) <= budget]
@@ -62,7 +86,7 @@ def _chosen(rows: Rows) -> tuple[np.ndarray, np.ndarray, int]:
 
 def _misfit_together(
     rows: Rows, envs: np.ndarray, blocks: list[np.ndarray], part: np.ndarray, parts: int
-) -> str | None:
+) -> Found:
     """A curve in small environments, taken together: those with the same targets if they suffice, and then the rest.
 
     An environment's Helmert contrasts are Gaussian like its rows, and have lost its mean.
@@ -73,24 +97,18 @@ def _misfit_together(
     pools = [np.hstack([left[at] @ helmert(sizes[at]).T for at in some]) for some in alike]
     rest = np.hstack([whole[part, :0], *(x for x in pools if x.shape[1] < SMALL)])
     if not (pools := [x for x in (*pools, rest) if x.shape[1] >= SMALL]):
-        return None
+        return None, None
     # What is left of a constant is rounding error.
     floor = 1e-9 * np.abs(whole[part]).max(1, keepdims=True)
     pools = [x * (np.abs(x) > floor) for x in pools]
     spare, inflation = min(x.shape[1] for x in pools) // 4, _inflation(rows, envs)
-    reason, near = _curve(rows, part, pools, pools, [x[:0] for x in pools], spare, inflation, parts)
-    # With very few rows that test is weak. The next is stronger, and its false alarms then cost no time.
-    if reason or rows.sizes.sum() > SCANT or not (kept := [at for at, size in enumerate(sizes) if size >= 5]):
-        return reason
-    # An environment's own line must leave two rows for its spread.
-    near = near[:, : min(sizes[at] for at in kept) - 3]
-    return _curve_across(rows, part, envs[kept], [blocks[at] for at in kept], near, inflation, parts)
+    return _curve(rows, part, pools, pools, [x[:0] for x in pools], spare, inflation, parts)
 
 
-def _misfit(
+def _misfit_within(
     rows: Rows, envs: np.ndarray, blocks: list[np.ndarray], part: np.ndarray, parts: int
-) -> str | None:
-    """The misfit in one of the `parts`, which share the chance of a false alarm."""
+) -> Found:
+    """Ties, an outlier or a curve within these environments."""
     names = [repr(str(rows.columns[i])) for i in part]
     alone, sizes = ~rows.layout.targets[np.ix_(part, envs)], np.array([block.shape[1] for block in blocks])
     covariates = [rows.regressors(block) for block in blocks]
@@ -98,30 +116,30 @@ def _misfit(
     values = [block if len(part) == len(block) else block[part] for block in blocks]
     centred = list(map(unexplained, values, covariates))
     for i in np.flatnonzero(np.any(list(map(_tied, values)) & alone.T, 0)):
-        return f"{names[i]} takes one value in over {SHARE:.0%} of an environment's rows"
+        return f"{names[i]} takes one value in over {SHARE:.0%} of an environment's rows", None
     level = LEVEL / parts / alone.size
     for x, c in zip(centred, covariates):
         for i in np.flatnonzero(_outliers(x, len(c), inflation, level)):
-            return f"a single row holds over {SHARE:.0%} of an environment's variance of {names[i]}"
+            return f"a single row holds over {SHARE:.0%} of an environment's variance of {names[i]}", None
     spare = min(size // 4 - len(c) for size, c in zip(sizes, covariates))
     if spare < 1:
-        return None
-    reason, near = _curve(rows, part, values, centred, covariates, spare, inflation, parts)
-    return reason or _curve_across(rows, part, envs, blocks, near, inflation, parts)
+        return None, None
+    return _curve(rows, part, values, centred, covariates, spare, inflation, parts)
 
 
 def _curve_across(
     rows: Rows,
     part: np.ndarray,
-    envs: np.ndarray,
+    pools: list[list[int]],
     blocks: list[np.ndarray],
     near: np.ndarray,
-    inflation: float,
     parts: int,
 ) -> str | None:
-    """A curve that these environments share, if there is one."""
-    alone, sizes = ~rows.layout.targets[np.ix_(part, envs)], np.array([block.shape[1] for block in blocks])
-    whole = np.hstack(blocks)
+    """A curve that these pools of environments share, if there is one."""
+    envs = np.concatenate(pools)
+    alone = ~np.array([rows.layout.targets[part[:, None], pool].any(1) for pool in pools]).T
+    sizes = np.array([sum(blocks[e].shape[1] for e in pool) for pool in pools])
+    whole, inflation = np.hstack([blocks[e] for e in envs]), _inflation(rows, envs)
     left = unexplained(whole if len(part) == len(whole) else whole[part], rows.regressors(whole))
     gains = shared_curve_gains(left, sizes, near, alone, inflation, parts)
     if gains.sum() > GAIN:
@@ -138,7 +156,7 @@ def _curve(
     spare: int,
     inflation: float,
     parts: int,
-) -> tuple[str | None, np.ndarray]:
+) -> Found:
     """A clear curve or varying spread within these blocks, if any; and each variable's neighbours, at most `spare`."""
     scaled = [x / (np.sqrt(np.vecdot(x, x) / x.shape[1]) + 1e-300)[:, None] for x in centred]
     gram, size = reduce(np.add, (x @ x.T for x in scaled)), sum(x.shape[1] for x in scaled)
@@ -193,20 +211,23 @@ def _gains(
     """
     columns = len(near) + min(map(len, covariates))
     means, spreads = (np.zeros((count, len(near), columns), np.float32) for count in (4, 2))
+    apart = np.zeros(means.shape[1:], np.float32)
     for block, x, given in zip(blocks, scaled, covariates):
         residuals = _residuals(x, near)
         curves = waves(standardised(np.vstack([block, given])[:columns]) if len(given) else x)
         products = residuals @ curves.mT
         means += products[1:]
+        apart += np.einsum("kij,kij->ij", products[1:], products[1:]) / x.shape[1]
         spreads += standardised(np.abs(residuals), floor=1e-6) @ curves[:2].mT
         spreads[1] += BOWL * (products[0] ** 2 / x.shape[1] - 1)
     gains, size = [], sum(x.shape[1] for x in scaled)
-    for scores in (means, spreads):
-        statistic = np.square(scores).sum(0) / size
+    # A curve can bend one way in one environment and the other way in the next, which cancels in their sum.
+    tests = [(np.square(scores).sum(0) / size, len(scores)) for scores in (means, spreads)]
+    for statistic, dof in [*tests, (apart, len(means) * len(blocks))]:
         np.fill_diagonal(statistic, 0)
-        best, needed = statistic.max(1), inflation * chdtri(len(scores), level / statistic.size)
-        gains.append(np.where(best > needed, best - len(scores), 0))
-    return np.array(gains) / (2 * size)
+        best, needed = statistic.max(1), inflation * chdtri(dof, level / statistic.size)
+        gains.append(np.where(best > needed, best - dof, 0))
+    return np.array([np.maximum(gains[0], gains[2]), gains[1]]) / (2 * size)
 
 
 def _residuals(x: np.ndarray, near: np.ndarray) -> np.ndarray:
