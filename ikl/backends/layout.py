@@ -1,6 +1,7 @@
 """Variables and environments as positions, in an order that does not depend on the user's."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Literal
 
 import numpy as np
@@ -45,7 +46,7 @@ class Layout:
 
     def family(self, node: Name, parents: Sequence[Name]) -> Family:
         """A node and its parents, as positions."""
-        return self.position[node], tuple(sorted([self.position[parent] for parent in parents]))
+        return self.position[node], tuple(sorted(map(self.position.__getitem__, parents)))
 
     def families(self, graph: Graph) -> list[Family]:
         """A DAG's families, in the order of the variables that it has."""
@@ -58,7 +59,7 @@ class Layout:
 
     def targeted(self, families: Sequence[Family]) -> np.ndarray:
         """Family by environment: whether the family's node is a target."""
-        return self.targets[[node for node, _ in families]]
+        return self.targets.take(nodes_of(families), 0)
 
     def observes(self, families: Sequence[Family]) -> np.ndarray:
         """Family by environment: whether the node is observed with all its parents."""
@@ -90,7 +91,12 @@ class Layout:
 
     def pool(self, families: Sequence[Family], fit: Pool) -> np.ndarray:
         """The same weights, family by environment, for a rule or a mask."""
-        return self.weights(fit)[[node for node, _ in families]] if isinstance(fit, str) else _equal(fit)
+        return self.weights(fit).take(nodes_of(families), 0) if isinstance(fit, str) else _equal(fit)
+
+
+def nodes_of(families: Sequence[Family]) -> np.ndarray:
+    """Each family's node."""
+    return np.fromiter(map(itemgetter(0), families), int, len(families))
 
 
 def _equal(used: np.ndarray) -> np.ndarray:

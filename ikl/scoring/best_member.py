@@ -1,6 +1,7 @@
 """The members that stand for a partly directed graph: those of its class with the lowest and the highest IKL."""
 
 from functools import partial
+from itertools import starmap
 
 import numpy as np
 
@@ -62,7 +63,7 @@ def _neighbours(scorer: Scorer, graph: Graph, dag: Graph) -> list[Graph]:
 
 def _observed_terms(scorer: Scorer, named: list[Named]) -> np.ndarray:
     """Each family's terms, summed over the environments that observe it."""
-    families, terms = list(map(scorer.family, named)), Terms(scorer, [])
+    families, terms = list(starmap(scorer.layout.family, named)), Terms(scorer, [])
     scored = scorer.layout.observes(families) & ~scorer.layout.targeted(families)
     shared = terms.cell_losses(Cells(families, counted=scored))
     own = terms.cell_losses(Cells(families, own=scored, counted=scored))

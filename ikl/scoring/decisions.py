@@ -121,7 +121,7 @@ def _inert(scorer: Scorer, graph: Graph, answer: Verification) -> set[Name]:
     """The experiments in which no target's mechanism is seen to change."""
     if scorer.sampled is None:
         return set()
-    p_values = scorer.labelled(scorer.sampled.changes(scorer.families(graph)))
+    p_values = scorer.labelled(scorer.sampled.changes(scorer.layout.families(graph)))
     return {
         name for name, hit in answer.targets.items() if all(p_values.at[name, node] > LEVEL for node in hit)
     }

@@ -1,7 +1,7 @@
 """The tests behind a candidate's findings."""
 
 from collections.abc import Collection, Iterator, Sequence
-from itertools import compress
+from itertools import compress, starmap
 
 import numpy as np
 
@@ -39,7 +39,10 @@ def investigate(
     into the `tied` nodes.
     """
     layout = scorer.layout
-    families, own = scorer.families(graph.induced(layout.variables)), layout.targets if own is None else own
+    families, own = (
+        scorer.layout.families(graph.induced(layout.variables)),
+        layout.targets if own is None else own,
+    )
     found = [
         item
         for item in (
@@ -156,7 +159,9 @@ def _suspects(scorer: Scorer, families: list[Family]) -> Sequence[Sequence[int]]
         return near
     linked: list[set[int]] = [set() for _ in families]
     graphs = (source.graph for source in scorer.envs.sources.values() if isinstance(source, Model))
-    for node, parents in map(scorer.family, {family for graph in graphs for family in graph.parents.items()}):
+    for node, parents in starmap(
+        scorer.layout.family, {family for graph in graphs for family in graph.parents.items()}
+    ):
         for member in (node, *parents):
             linked[member].update(parents, [node])
     return list(map(sorted, linked))

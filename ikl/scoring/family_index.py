@@ -1,23 +1,39 @@
 """Candidates as rows of one table of distinct families."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from math import comb
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array
 
+from ikl.backends.layout import Family, Layout
 from ikl.core.collector import collector_paused
+from ikl.core.graph import Graph
 from ikl.core.model import Model
 from ikl.core.names import Name
 from ikl.scoring import own_cells
 from ikl.scoring.candidates import Candidate, graph_of
 from ikl.scoring.scorer import Scorer
-from ikl.scoring.terms import Cells, Sum, model_density, numbered
+from ikl.scoring.terms import Cells, Sum, model_density, numbered, scaled
 
 Mixture = Mapping[int, float]  # the weight of each candidate in one row of a result
+
+
+def _tabled(layout: Layout, graphs: Sequence[Graph]) -> tuple[list[Family], np.ndarray]:
+    """The distinct families of DAGs on the same nodes, in order of appearance; and graph by node, their positions."""
+    names = [name for name in layout.variables if name in graphs[0].parents]
+    sets, numbers = numbered(list(chain.from_iterable(map(g.parents.__getitem__, names) for g in graphs)))
+    codes = numbers.reshape(len(graphs), -1) * len(names) + np.arange(len(names))
+    spelled, distinct = pd.factorize(codes.ravel())
+    which, nodes = np.divmod(distinct, len(names))
+    # Graphs may list the same parents in different orders.
+    families, places = numbered(
+        [layout.family(names[i], sets[at]) for at, i in zip(which.tolist(), nodes.tolist())]
+    )
+    return families, places[spelled].reshape(codes.shape)
 
 
 class FamilyIndex:
@@ -41,9 +57,9 @@ class FamilyIndex:
         self.lead = [next(iter(row)) for row in self.rows]  # the candidate that stands for each row
         self.graphs = [graph_of(candidate) for candidate in candidates]
         self.models = {at: c for at, c in enumerate(candidates) if isinstance(c, Model)}
-        self.of = list(map(scorer.families, self.graphs))  # each candidate's families
-        self.families, members = numbered(list(chain.from_iterable(self.of)))
-        self.members = members.reshape(len(candidates), -1)
+        self.families, self.members = _tabled(scorer.layout, self.graphs)
+        # Each candidate's families.
+        self.of: list[list[Family]] = np.fromiter(self.families, object)[self.members].tolist()
         self.inferred: dict[int, np.ndarray] = {}
         self.masks: dict[int, np.ndarray] = {}
         self.penalties = np.zeros(len(candidates))
@@ -116,17 +132,10 @@ class FamilyIndex:
 
     def sums(self, cells: Callable[[int], Sum]) -> list[Sum]:
         """Each row's sum, from each candidate's."""
-
-        def scaled(at: int, weight: float) -> Sum:
-            return [
-                piece._replace(weight=weight * piece.weight)
-                if isinstance(piece, Cells)
-                else replace(piece, weight=weight * piece.weight)
-                for piece in cells(at)
-            ]
-
         return [
-            cells(lead) if len(row) == 1 else [piece for member in row.items() for piece in scaled(*member)]
+            cells(lead)
+            if len(row) == 1
+            else [piece for at, weight in row.items() for piece in scaled(cells(at), weight)]
             for lead, row in zip(self.lead, self.rows)
         ]
 

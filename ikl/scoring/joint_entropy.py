@@ -37,7 +37,7 @@ def joint_entropy(index: FamilyIndex) -> JointEntropy:
     """The joint entropy where the backend has one, unless the settings name a reference."""
     scorer = index.scorer
     if scorer.settings.reference is not None:
-        return _bound(scorer, scorer.families(scorer.settings.reference))
+        return _bound(scorer, scorer.layout.families(scorer.settings.reference))
     if (joint := scorer.cached("joint", scorer.backend.joint)) is not None:
         return JointEntropy(Density(joint.entropies[None], joint.log_densities, -1), joint)
     return _searched_bound(index)

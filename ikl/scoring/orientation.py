@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress
+from itertools import compress, starmap
 from math import nan
 from typing import TYPE_CHECKING, Any
 
@@ -132,9 +132,12 @@ def _complete(envs: Environments) -> Environments:
 
 def _edges(scorer: Scorer, search: Search, best: Graph) -> pd.DataFrame:
     pdag, names = search.pdag, search.pdag.names
-    rivals = {edge: tuple(sorted(map(scorer.family, changed.items()))) for edge, changed in search.rivals()}
+    rivals = {
+        edge: tuple(sorted(starmap(scorer.layout.family, changed.items())))
+        for edge, changed in search.rivals()
+    }
     distinct = list(dict.fromkeys(rivals.values()))
-    measured = dict(zip(distinct, zip(*_margins(scorer, scorer.families(best), distinct))))
+    measured = dict(zip(distinct, zip(*_margins(scorer, scorer.layout.families(best), distinct))))
     # Members that no target tells apart have one IKL, whatever an estimator's misfit makes of them.
     own = FamilyIndex(scorer, [best]).own(0)
     targets = [list(compress(scorer.layout.variables, hit)) for hit in own.T]

@@ -116,7 +116,7 @@ def _infer(scorer: Scorer, families: list[Family]) -> np.ndarray:
 
 def inferred_for_model(scorer: Scorer, model: Model) -> np.ndarray:
     """The same for a model, whose mechanisms are given and need no refit."""
-    families = scorer.families(model.graph)
+    families = scorer.layout.families(model.graph)
     where = scorer.open & ~known_cells(scorer.layout, families) & scorer.layout.observes(families)
     terms = scorer.model_cross_entropies(model) - scorer.entropies(families, where)
     return where & (terms > penalties(scorer, families))
@@ -140,7 +140,7 @@ def family_cells(scorer: Scorer, families: Sequence[Family]) -> tuple[Cells, np.
 
 def family_costs(scorer: Scorer, named: Sequence[tuple[Name, tuple[Name, ...]]]) -> np.ndarray:
     """What each family, given by name, adds to a candidate's IKL and penalty. A search of a class sums these."""
-    return family_losses(scorer, [scorer.family(pair) for pair in named])
+    return family_losses(scorer, [scorer.layout.family(*pair) for pair in named])
 
 
 def family_losses(scorer: Scorer, families: Sequence[Family]) -> np.ndarray:

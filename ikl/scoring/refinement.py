@@ -54,7 +54,7 @@ def refine(
     layout, given = train.layout, _as_dag(train, graph, required, forbidden)
     if not graph.is_dag:
         notes.append("The graph is no DAG, so the edits start from the best DAG within it, `.start`.")
-    start = train.families(given)
+    start = train.layout.families(given)
     search = Mending(train, start, _pairs(layout, required), _pairs(layout, forbidden))
     edits, withheld = search.edits(max_edits)
     found = edited(start, edits)
@@ -148,7 +148,7 @@ def _as_dag(scorer: Scorer, graph: Graph, required: Collection[Edge], forbidden:
     if part.has_cycle:
         loop = {node: at for at, nodes in enumerate(strong_components(part)) for node in nodes}
         edges = [(a, b) for a, b in part.edges if (a, b) not in barred or loop[a] != loop[b]]
-        dag = scorer.families(best_acyclic_subgraph(scorer, Graph(edges, part.nodes)))
+        dag = scorer.layout.families(best_acyclic_subgraph(scorer, Graph(edges, part.nodes)))
         return scorer.layout.graph(allowed(dag, _pairs(scorer.layout, {*required} & {*edges}), []))
     pdag = directed(Pdag.closed(part), _pairs(scorer.layout, required), _pairs(scorer.layout, forbidden))
     return class_extremes(scorer, pdag.graph()).best

@@ -18,9 +18,8 @@ from ikl.backends.layout import Family, Fit
 from ikl.backends.registry import exact_route
 from ikl.core.environments import Environments
 from ikl.core.errors import IKLError
-from ikl.core.graph import Graph
 from ikl.core.model import Model
-from ikl.core.names import Name, listing
+from ikl.core.names import listing
 from ikl.scoring.candidates import Candidate
 from ikl.scoring.results.method import Method
 from ikl.scoring.settings import Settings
@@ -40,7 +39,6 @@ class Scorer:
         self.sampled = backend if isinstance(backend, SampleBackend) else None
         self.held = np.zeros(self.layout.targets.shape, bool)  # targets that were inferred from a constant
         self.zero = max(ZERO, backend.rounding)
-        self._known: dict[tuple[Name, tuple[Name, ...]], Family] = {}
         self._models: dict[int, tuple[Model, np.ndarray]] = {}  # by id, with the model to keep it alive
 
     @classmethod
@@ -103,19 +101,6 @@ class Scorer:
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """`make()`, once for this backend."""
         return self.envs.cached((self.backend, key), make)
-
-    def family(self, named: tuple[Name, tuple[Name, ...]]) -> Family:
-        """`Layout.family`, remembered, since candidates share most of theirs."""
-        self._known[named] = family = self.layout.family(*named)
-        return family
-
-    def families(self, graph: Graph) -> list[Family]:
-        """A DAG's families, in the order of the variables that it has."""
-        known, variables = self._known.get, self.layout.variables
-        if len(graph.parents) < len(variables):
-            return self.layout.families(graph)
-        named = zip(variables, map(graph.parents.__getitem__, variables))
-        return [known(pair) or self.family(pair) for pair in named]
 
     def _looked_up(
         self, key: str, families: Sequence[Family], compute: Callable[[list[Family]], np.ndarray]

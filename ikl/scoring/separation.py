@@ -138,7 +138,9 @@ def _divergences(
     for at, truth in enumerate(within(model, above) for model in models):
         runs = Environments(dict(enumerate([truth, *map(truth.intervene, changes)])), targets)
         scorer = Scorer.choose(runs, settings, exact=exact)
-        families = [scorer.family((node, model.graph.parents[node])) for model in models for node in disputed]
+        families = [
+            scorer.layout.family(node, model.graph.parents[node]) for model in models for node in disputed
+        ]
         cells = Terms(scorer, []).cell_losses(Cells(families))
         cells = cells[:, list(map(scorer.layout.environments.index, targets))]
         losses = cells.reshape(len(models), len(disputed), -1).sum(1)

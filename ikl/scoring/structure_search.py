@@ -151,7 +151,7 @@ def best_acyclic_subgraph(scorer: Scorer, graph: Graph) -> Graph:
 
     The graph's nodes are the data's variables. An edge is left out only if it would close a cycle.
     """
-    given = [tuple(p for p in above if p != node) for node, above in scorer.families(graph)]
+    given = [tuple(p for p in above if p != node) for node, above in scorer.layout.families(graph)]
     parts = _strong_parts(given)
     outside = [tuple(p for p in above if parts[p] != parts[node]) for node, above in enumerate(given)]
     restarts = max(RESTARTS, RESTARTED_NODES // len(given))

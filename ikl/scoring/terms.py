@@ -9,7 +9,7 @@ so a candidate is a `Cells` of its families, less a `Density` for the joint entr
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, chain, compress, count
 from typing import Any, NamedTuple, TypeVar
@@ -18,7 +18,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ikl.backends.base import SampleBackend
-from ikl.backends.layout import Family, Fit, Pool
+from ikl.backends.layout import Family, Fit, Pool, nodes_of
 from ikl.core.collector import collector_paused
 from ikl.core.model import Model
 from ikl.scoring.scorer import Scorer
@@ -85,16 +85,26 @@ def numbered(items: Sequence[Key]) -> tuple[list[Key], np.ndarray]:
     return list(position), positions
 
 
+def scaled(pieces: Sum, weight: float) -> Sum:
+    """A sum times a number."""
+    return [
+        piece._replace(weight=weight * piece.weight)
+        if isinstance(piece, Cells)
+        else replace(piece, weight=weight * piece.weight)
+        for piece in pieces
+    ]
+
+
 def fit_pool(scorer: Scorer, families: Sequence[Family], fit: Fit | None = None) -> np.ndarray:
     """A fit's pool as a mask. The settings' own fit keeps to the training environments, if there are any."""
     layout = scorer.layout
-    pool = layout.pool(families, fit or scorer.settings.fit) > 0
+    pool = (layout.weights(fit or scorer.settings.fit) > 0).take(nodes_of(families), 0)
     return pool & layout.training if fit is None and layout.training.any() else pool
 
 
 def model_density(scorer: Scorer, model: Model, counted: np.ndarray) -> Density:
     """A model's cross-entropies in the cells that a variable-by-environment mask marks."""
-    families = scorer.families(model.graph)
+    families = scorer.layout.families(model.graph)
     nodes = [node for node, _ in families]
     losses = np.where(counted, scorer.model_cross_entropies(model), 0)[nodes]
     cells = Cells(families, counted=counted[nodes])
@@ -150,10 +160,14 @@ class Terms:
 
     def masks(self, cells: Cells) -> Masks:
         """The cells' masks under this fit."""
-        own = self.scorer.layout.targeted(cells.families)
-        own = own if cells.own is None else np.broadcast_to(cells.own, own.shape)
+        shape = len(cells.families), len(self.scored)
+        own = (
+            self.scorer.layout.targeted(cells.families)
+            if cells.own is None
+            else np.broadcast_to(cells.own, shape)
+        )
         counted = (
-            np.broadcast_to(self.scored, own.shape) if cells.counted is None else cells.counted & self.scored
+            np.broadcast_to(self.scored, shape) if cells.counted is None else cells.counted & self.scored
         )
         pool = fit_pool(self.scorer, cells.families, self._named) if cells.pool is None else cells.pool
         return Masks(own, counted, pool, counted if cells.moving is None else cells.moving)
@@ -181,11 +195,12 @@ class Terms:
                 masks[:, at] = self._masked[key]
         return Cells(families, 1, *masks)
 
-    @cached_property
-    def _fitted(self) -> Cells:
-        """The columns that are families."""
-        both = zip(self.masks(Cells(self._plain)), self.masks(self._with_masks))
-        return Cells([*self._plain, *self._with_masks.families], 1, *map(np.vstack, both))
+    def _fitted(self, columns: np.ndarray) -> tuple[list[Family], Masks]:
+        """Some of the columns that are families, in order."""
+        split, special = np.searchsorted(columns, len(self._plain)), self._with_masks
+        plain, at = [self._plain[c] for c in columns[:split].tolist()], columns[split:] - len(self._plain)
+        masks = (np.vstack([a, b[at]]) for a, b in zip(self.masks(Cells(plain)), self.masks(special)))
+        return plain + [special.families[c] for c in at.tolist()], Masks(*masks)
 
     def _pool(self, families: Sequence[Family], pool: np.ndarray) -> Pool:
         """The fit's name if it gives this pool, since a backend has shortcuts for that."""
@@ -223,10 +238,16 @@ class Terms:
         values = np.bincount(self._rows, self._weights * self.losses[self._columns], len(self.sums))
         return np.where(np.abs(values) < self.scorer.backend.rounding, 0.0, values)
 
-    def unseen_variances(self, weights: csr_array) -> np.ndarray:
-        """For sums with these weights, the variance of their densities that the rows do not show."""
-        given = weights[:, weights.shape[1] - len(self._densities) :]
-        return np.asarray(given.power(2) @ np.array([density.variance for density in self._densities]))
+    def unseen_variances(self, weights: csr_array, offsets: np.ndarray) -> np.ndarray:
+        """For each row of weights plus each of offsets, the variance of its densities that the rows do not show."""
+        variances = np.array([density.variance for density in self._densities])
+        columns = np.flatnonzero(variances) + weights.shape[1] - len(variances)
+        given = weights[:, columns].toarray()[:, None] + offsets[:, columns]
+        return given**2 @ variances[variances != 0]
+
+    def difference(self, first: int, second: int) -> "Terms":
+        """One sum less another."""
+        return Terms(self.scorer, [[*self.sums[first], *scaled(self.sums[second], -1)]], self._named)
 
     def log_densities(
         self, weights: csr_array, thinned: Thinned | None = None
@@ -234,11 +255,10 @@ class Terms:
         """Chunks (environment, sum by row) of the rows' contributions to sums with these weights, negated."""
         backend, picked = thinned or (self.scorer.sampled, [slice(None)] * len(self.scored))
         assert backend is not None
-        split = len(self._fitted.families)
+        split = len(self._plain) + len(self._special)
         fitted, given = weights[:, :split], weights[:, split:]
         needed = np.flatnonzero(np.bincount(fitted.indices, minlength=split))
-        families, fitted = [self._fitted.families[at] for at in needed.tolist()], fitted[:, needed]
-        masks = Masks(*(mask[needed] for mask in self.masks(self._fitted)))
+        (families, masks), fitted = self._fitted(needed), fitted[:, needed]
         # Few sums hold a density, and few densities are held.
         touched, used = np.flatnonzero(np.diff(given.indptr)), np.unique(given.indices)
         given = given[touched][:, used]

@@ -39,19 +39,16 @@ def sampling_variances(
     if not wanted.any() or not finite[list(anchors)].all():
         return variances
     # Sums share most columns, so each is added up as its difference from a typical one.
-    weights = terms.weights[np.flatnonzero(wanted)]
-    typical = csr_array(np.rint(weights.mean(0))[None])
-    offsets = vstack([typical, *(typical - terms.weights[[at]] for at in anchors)], "csr")
-    apart = weights - csr_array(np.ones((weights.shape[0], 1))) @ typical
+    weights, count = terms.weights[np.flatnonzero(wanted)], int(wanted.sum())
+    typical = np.rint(np.ones(count) @ weights / count)
+    offsets = np.vstack([typical, typical - terms.weights[list(anchors)].toarray()])
+    apart = weights - csr_array(typical[None])[np.zeros(count, int)]
     with np.errstate(invalid="ignore"):
-        chunks = terms.log_densities(vstack([apart, offsets], "csr"), thinned)
-        variances[wanted] = _variances(chunks, rows, terms.scored.sum(), apart.shape[0], len(anchors) + 1)
-    for column in range(len(anchors) + 1):
-        difference = apart + csr_array(np.ones((apart.shape[0], 1))) @ offsets[[column]]
-        same = np.diff(difference.indptr) == 0
-        variances[wanted, column] = np.where(
-            same, 0, variances[wanted, column] + terms.unseen_variances(difference)
-        )
+        chunks = terms.log_densities(vstack([apart, csr_array(offsets)], "csr"), thinned)
+        found = _variances(chunks, rows, terms.scored.sum(), count, len(offsets))
+    lengths = apart.power(2).sum(1)[:, None] + np.vecdot(offsets, offsets)
+    same = lengths + 2 * apart @ offsets.T <= 1e-14 * lengths
+    variances[wanted] = np.where(same, 0, found + terms.unseen_variances(apart, offsets))
     return variances
 
 
@@ -155,7 +152,7 @@ def second_is_larger(terms: Terms) -> bool:
     (first, second), margin = terms.values.tolist(), terms.scorer.zero
     if (backend := terms.scorer.sampled) is not None and np.isfinite(second - first):
         critical = significance.critical_value(significance.degrees_of_freedom(backend.rows))
-        margin += critical * np.sqrt(sampling_variances(terms, [0])[1, 1])
+        margin += critical * np.sqrt(sampling_variances(terms.difference(1, 0))[0, 0])
     return bool(second - first > margin)
 
 
@@ -205,8 +202,8 @@ class Errors:
             bare = np.isin(np.arange(len(index)), index.bare)
             self.overstated = index.by_row(overstated[index.members].sum(1) * bare)
         tested = values - self.overstated
-        skewed = significance.chi2_tail(tested + null[:, 0], null[:, 1], null[:, 2])
-        self.p_values = np.where(null[:, 1] > 0, skewed, significance.t_tail(tested, self.stderr, dof))
+        self.p_values, skewed = significance.t_tail(tested, self.stderr, dof), null[:, 1] > 0
+        self.p_values[skewed] = significance.chi2_tail((tested + null[:, 0])[skewed], *null[skewed, 1:].T)
         # Where no parameter is shared, as in one loop through all nodes, only a trace of bias is left to test.
         saturated, infinite = ((values == 0) | ~plain) & (self.stderr < ZERO), ~np.isfinite(values)
         self.stderr[saturated], self.p_values[saturated] = 0, 1

@@ -52,7 +52,9 @@ def test_the_search_reaches_the_true_graphs_cost_from_nothing():
     for seed in range(6):
         truth, envs = gaussian_world(np.random.default_rng(seed), 25, 12)
         scorer = scorer_of(envs.sample(500))
-        reached += cost(scorer, from_nothing(scorer)) < cost(scorer, scorer.families(truth.graph)) + 1e-9
+        reached += (
+            cost(scorer, from_nothing(scorer)) < cost(scorer, scorer.layout.families(truth.graph)) + 1e-9
+        )
     assert reached >= 5
 
 
@@ -60,7 +62,7 @@ def test_the_search_reaches_the_true_graphs_cost_from_nothing():
 def test_a_cause_that_shows_only_beside_another_is_found(seed):
     truth, envs = categorical_world(np.random.default_rng(seed), 20, 10)
     scorer = scorer_of(envs.sample(1500, seed), "categorical")
-    assert cost(scorer, from_nothing(scorer)) < cost(scorer, scorer.families(truth.graph)) + 1e-9
+    assert cost(scorer, from_nothing(scorer)) < cost(scorer, scorer.layout.families(truth.graph)) + 1e-9
 
 
 def test_the_search_crosses_equivalent_graphs_to_reach_a_better_one():
@@ -86,9 +88,9 @@ def test_a_search_ends_in_a_dag_that_costs_no_more_than_its_start(seed):
     truth, envs = gaussian_world(rng, 14, 5)
     scorer = scorer_of(envs.sample(500))
     for start in (edited(rng, truth.graph, 15), complete_dag(rng, truth.graph.nodes)):
-        found = best_dag(scorer, scorer.families(start))
+        found = best_dag(scorer, scorer.layout.families(start))
         assert scorer.layout.graph(found).is_dag
-        assert cost(scorer, found) < cost(scorer, scorer.families(start))
+        assert cost(scorer, found) < cost(scorer, scorer.layout.families(start))
 
 
 def test_a_move_frees_a_collider_with_one_edge_backwards():
@@ -103,7 +105,7 @@ def test_the_best_of_two_dags_is_a_dag_that_costs_no_more_than_either():
     truth, envs = gaussian_world(rng, 12, 4)
     scorer, wins = scorer_of(envs), 0
     for _ in range(30):
-        pair = [scorer.families(edited(rng, truth.graph, 6)) for _ in range(2)]
+        pair = [scorer.layout.families(edited(rng, truth.graph, 6)) for _ in range(2)]
         both = best_of_both(partial(search_costs, scorer), *pair)
         saving = min(cost(scorer, graph) for graph in pair) - cost(scorer, both)
         assert scorer.layout.graph(both).is_dag and saving > -1e-9
@@ -125,8 +127,8 @@ def test_the_best_acyclic_subgraph_is_the_best_of_all_orders():
             ikl.Graph([(a, b) for a, b in edges if order.index(a) < order.index(b)], order)
             for order in permutations(found.nodes)
         )
-        best = min(scorer.losses(scorer.families(graph)).sum() for graph in forward)
-        gaps.append(scorer.losses(scorer.families(found)).sum() - best)
+        best = min(scorer.losses(scorer.layout.families(graph)).sum() for graph in forward)
+        gaps.append(scorer.losses(scorer.layout.families(found)).sum() - best)
     assert (np.array(gaps) < 2e-3).sum() >= 9
 
 

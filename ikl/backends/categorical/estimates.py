@@ -1,22 +1,20 @@
 """Families' losses from one set of counts, and the parents that those counts can support."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ikl.backends.base import SWEEP
 from ikl.backends.categorical.batch import Batch
 from ikl.backends.categorical.cells import OccupiedCells
 from ikl.backends.categorical.counts import Counts
 from ikl.backends.categorical.tally import Columns
+from ikl.backends.kept import Kept
 from ikl.backends.layout import Family
 from ikl.backends.rows import Rows
 from ikl.core.errors import IKLError
 from ikl.core.names import listing
 
 BATCH = 1 << 18  # counts scored at once, so that they stay in the processor's cache
-KEPT = 1 << 27  # bytes of batches that are kept, since a loss, its error and its terms share them
 LARGEST = 1 << 23  # counts in one family's table, over all environments
 WIDEST = 1 << 26  # the same, for a table that cannot be cut down
 FILLED = 8  # with this many rows per cell, a table is used as it stands
@@ -45,8 +43,7 @@ class Estimates:
         self._filled = np.clip(pooled / FILLED, SMALL, self.largest).tolist()
         self._tried = np.minimum(pooled * EMPTY, self.largest).tolist()
         self._known: dict[Family, list[float]] = {}
-        self._places: dict[Family, tuple[Batch, int]] = {}
-        self._held = 0
+        self._kept: Kept[Batch] = Kept()
         self._trimmed: dict[Family, Family] = {}
 
     def columns(self, family: Family) -> Columns:
@@ -60,22 +57,8 @@ class Estimates:
             yield run, Batch(nodes[run], OccupiedCells(tables), self.layout, self.sizes, self.inflation)
 
     def kept(self, families: Sequence[Family]) -> Iterator[tuple[list[int], Batch, list[int]]]:
-        """Batches that hold the families, with their places in the list and there. Earlier ones serve again."""
-        earlier: dict[Batch, list[int]] = defaultdict(list)
-        new: dict[Family, list[int]] = defaultdict(list)
-        for at, family in enumerate(families):
-            (earlier[self._places[family][0]] if family in self._places else new[family]).append(at)
-        for batch, asked in earlier.items():
-            yield asked, batch, [self._places[families[at]][1] for at in asked]
-        if self._held > KEPT and len(new) > len(families) / 2 > SWEEP / 2:  # another sweep has begun
-            self._places, self._held = {}, 0
-        for run, batch in self.batches(distinct := list(new)):
-            places = {family: (batch, place) for place, family in enumerate(distinct[run])}
-            if self._held + batch.nbytes <= KEPT:
-                self._places |= places
-            self._held += batch.nbytes
-            asked = [at for family in places for at in new[family]]
-            yield asked, batch, [places[families[at]][1] for at in asked]
+        """The same, from earlier batches where there are any: see `Kept`."""
+        return self._kept(families, lambda new: ((range(len(new))[run], b) for run, b in self.batches(new)))
 
     def summaries(self, families: Sequence[Family]) -> np.ndarray:
         """Three rows: `Batch.summaries`."""

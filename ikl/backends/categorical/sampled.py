@@ -110,7 +110,7 @@ class SampledCategorical(SampleBackend):
         self, families: Sequence[Family], fit: Pool, own: np.ndarray
     ) -> Iterator[tuple[np.ndarray, Batch, Sequence[int], np.ndarray]]:
         """Families' positions, their batch, their places in it, and its `by_row`. The usual two kinds are kept."""
-        whole = own.all(1)
+        whole = np.asarray(own.all(1))
         usual = whole | ((own == self.layout.targeted(families)).all(1) & (rule(fit) == "pooled"))
         for at in map(np.flatnonzero, (whole, usual & ~whole)):
             for asked, batch, places in self._all.kept([families[i] for i in at.tolist()]):

@@ -11,9 +11,11 @@ least the χ² variance of the parameters that differ. V1 uses a subsample sprea
 or all rows if they are grouped.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -24,7 +26,8 @@ from ikl.backends.gaussian.design import DummyCoder, correlations, refuse_copies
 from ikl.backends.gaussian.model import GaussianModel
 from ikl.backends.gaussian.moments import FetchedMoments, WholeMoments, measure
 from ikl.backends.gaussian.regression import Regression, batches, inverse, regress
-from ikl.backends.gaussian.statistics import Fitted, GaussianStatistics, cross_entropy, entropy
+from ikl.backends.gaussian.statistics import Fitted, GaussianStatistics, cross_entropy, entropy, peak, scale
+from ikl.backends.kept import Kept
 from ikl.backends.layout import Family, Fit
 from ikl.backends.rows import SUBSAMPLE, Rows
 from ikl.core.environments import Environments
@@ -36,6 +39,20 @@ from ikl.core.names import listing
 OUTLIER = 7
 WIDE = 4_000_000  # values in the subsample that they get
 SPARE = 4  # rows that a regression needs beyond its slopes
+
+
+class OwnFits(NamedTuple):
+    """Families of one size, each fitted to every environment alone."""
+
+    columns: np.ndarray
+    forms: np.ndarray  # environment by family by column: what makes a centred row its residual, times `scale`
+    peaks: np.ndarray  # environment by family
+    entropies: np.ndarray  # family by environment
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it takes."""
+        return sum(part.nbytes for part in self)
 
 
 class GaussianEstimates(GaussianStatistics, SampleBackend):
@@ -54,7 +71,8 @@ class GaussianEstimates(GaussianStatistics, SampleBackend):
         if heavy and rows.groups is None:
             self.rows = rows.with_subsample(rows.positions(max(WIDE // self.design.width, SUBSAMPLE)))
         # The mean r⁴ of the shared residual, once rows were seen.
-        self.kurtoses: dict[tuple[Fit, Family], float] = {}
+        self.kurtoses: dict[Fit, dict[Family, float]] = defaultdict(dict)
+        self._kept: Kept[OwnFits] = Kept()
         refuse_copies(rows, self.moments.means, self.moments.within)
         self._stuck = self.constant() & ~self.layout.targets
         self._idle = ~(self._spreads(self.layout.weights("pooled")) > 0) & ~self.layout.targets.all(1)
@@ -94,26 +112,31 @@ class GaussianEstimates(GaussianStatistics, SampleBackend):
 
     def own_everywhere(
         self, families: Sequence[Family], chosen: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, Regression]]:
-        """Batches of the families that a mask has `chosen`: positions, columns, and each environment's fit to each."""
-        positions, count = np.flatnonzero(chosen), len(self.counts)
-        asked = list(compress(families, chosen.tolist()))
-        for at, columns in batches(asked, self.covariates, count, self.moments.batch):
-            blocks = self.moments.everywhere(columns)
-            rows = np.tile(self.counts, len(at))
-            yield positions[at], columns, self.regress(blocks.reshape(-1, *blocks.shape[2:]), rows)
+    ) -> Iterator[tuple[np.ndarray, OwnFits, list[int]]]:
+        """Batches that hold the families which a mask has `chosen`, with their places in the list and there."""
+        positions, asked = np.flatnonzero(chosen), list(compress(families, chosen.tolist()))
+        return ((positions[at], fits, places) for at, fits, places in self._kept(asked, self._own_fits))
+
+    def _own_fits(self, families: list[Family]) -> Iterator[tuple[list[int], OwnFits]]:
+        count = len(self.counts)
+        for at, columns in batches(families, self.covariates, count, self.moments.batch):
+            blocks, size = self.moments.everywhere(columns), columns.shape[1]
+            fit = self.regress(blocks.reshape(-1, size, size), np.tile(self.counts, len(at)))
+            biases = self.log_bias(self.counts, np.arange(size)[:, None])  # rank by environment
+            variance, rank = fit.variance.reshape(-1, count), fit.rank.reshape(-1, count)
+            entropies = entropy(variance) - (biases / 2).take(rank * count + np.arange(count)) * (
+                variance > 0
+            )
+            forms = (fit.coefficients.T * scale(fit.variance)).reshape(size, -1, count).T
+            yield at.tolist(), OwnFits(columns, np.ascontiguousarray(forms), peak(variance).T, entropies)
 
     def entropies(self, families: Sequence[Family], where: np.ndarray) -> np.ndarray:
-        whole, count = np.asarray(where.all(1)), len(self.counts)
+        whole = np.asarray(where.all(1))
         some, entropies = ~whole & where.any(1), np.zeros(where.shape)
         self.announce(families, where)
         entropies[some] = super().entropies(list(compress(families, some.tolist())), where[some])
-        for at, columns, fit in self.own_everywhere(families, whole):
-            biases = self.log_bias(self.counts, np.arange(columns.shape[1])[:, None])  # rank by environment
-            variance, rank = fit.variance.reshape(-1, count), fit.rank.reshape(-1, count)
-            entropies[at] = entropy(variance) - (biases / 2).take(rank * count + np.arange(count)) * (
-                variance > 0
-            )
+        for at, fits, places in self.own_everywhere(families, whole):
+            entropies[at] = fits.entropies[places]
         if not self._stuck.any():
             return entropies
         stuck = self._stuck[[node for node, _ in families]] & where

@@ -39,10 +39,8 @@ def null_cumulants(
     by an independent part. So its cumulants are the determinants' less the mechanisms'.
     """
     counts, signs = backend.counts, np.array([1, -1])
-    joint = sum(
-        _log_variance(n, given + np.arange(len(logs))).sum(0)
-        for (_, logs, given), n in zip(backend.whitened or [], counts)
-    )
+    steps = [given + np.arange(len(logs)) for _, logs, given in backend.whitened or []]
+    joint = _log_variance(counts.repeat(list(map(len, steps))), np.concatenate(steps)).sum(0)
     targeted = backend.layout.targeted(families)
     varies = ~backend.constant()[[node for node, _ in families]]
     ranks = backend.sizes(families) - 2
@@ -61,10 +59,10 @@ def null_cumulants(
 
 def _shared_parts(backend: GaussianEstimates, families: Sequence[Family], fit: Fit) -> np.ndarray:
     """What fitted mechanisms add to the statistic, and to the cumulants of its negative."""
-    if unseen := [family for family in families if (fit, family) not in backend.kurtoses]:
+    if unseen := [family for family in families if family not in backend.kurtoses[fit]]:
         for _ in backend.log_densities(unseen, fit, backend.layout.targeted(unseen)):
             pass
-    kurtoses = np.array([backend.kurtoses[fit, family] for family in families])
+    kurtoses = np.array([backend.kurtoses[fit].get(family, 3) for family in families])
     weights, noise = backend.weights(fit), 1 / backend.counts
     unequal = weights @ noise**2 - (weights @ noise) ** 2
     members = (weights > 0).sum(1)

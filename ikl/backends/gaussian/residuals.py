@@ -8,145 +8,146 @@ from scipy.sparse import csr_array
 
 from ikl.backends.base import CHUNK, SWEEP
 from ikl.backends.gaussian.estimates import GaussianEstimates
-from ikl.backends.gaussian.model import LOG_2PI
 from ikl.backends.gaussian.regression import inverse
-from ikl.backends.gaussian.statistics import Fitted
+from ikl.backends.gaussian.statistics import Fitted, peak, scale
 from ikl.backends.layout import Family, Pool, rows_of
 
 
 class Forms:
-    """One affine function of a family's columns per family, applied to centred rows as a sparse product."""
+    """Linear functions of families' columns, applied to centred rows as a sparse product.
 
-    def __init__(self, backend: GaussianEstimates, families: Sequence[Family]) -> None:
-        sizes = [len(parents) + len(backend.covariates) + 2 for _, parents in families]
-        self._starts = np.r_[0, np.cumsum(sizes, dtype=int)].astype(np.int32)
-        self._width = backend.design.width
-        self._columns = np.full(self._starts[-1], self._width, np.int32)  # each form ends in its constant
-        self._values = np.zeros(self._starts[-1])
-        self._constants = np.zeros((len(backend.counts), len(families)))
-        self._own: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
-        self._whole: list[tuple[np.ndarray, np.ndarray]] = []
+    They stand in the order in which they were put, with those that differ in every environment last.
+    """
 
-    def _slots(self, at: np.ndarray, size: int) -> np.ndarray:
-        return self._starts[at, None] + np.arange(size)
+    def __init__(self, backend: GaussianEstimates) -> None:
+        self._width, self._count = backend.design.width, len(backend.counts)
+        self._at, self._columns = [np.zeros(0, int)], [np.zeros((0, 0), int)]
+        self._shared, self._constants = [np.zeros(0)], [np.zeros((0, self._count))]
+        self._own = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
+        self._whole = [np.zeros((self._count, 0))]
 
     def put(self, fit: Fitted, coefficients: np.ndarray, constants: np.ndarray) -> None:
-        """Set a batch's coefficients, and its constants in every environment."""
-        slots = self._slots(fit.at, fit.columns.shape[1])
-        self._columns[slots], self._values[slots] = fit.columns, coefficients
-        self._constants[:, fit.at] = constants.T
+        """Add a batch's coefficients, and its constants in every environment."""
+        self._at.append(fit.at)
+        self._columns.append(np.column_stack([fit.columns, np.full(len(fit.at), self._width)]))
+        self._shared.append(np.column_stack([coefficients, np.zeros(len(fit.at))]).ravel())
+        self._constants.append(constants)
 
-    def put_own(self, at: np.ndarray, envs: np.ndarray, coefficients: np.ndarray) -> None:
-        """Give some families other coefficients, and no constant, in one environment each."""
-        size = coefficients.shape[1]
-        self._own.append((envs.repeat(size), self._slots(at, size).ravel(), coefficients.ravel()))
-        self._constants[envs, at] = 0
+    def put_own(self, which: np.ndarray, envs: np.ndarray, coefficients: np.ndarray) -> None:
+        """Give some families of the last batch other coefficients, and no constant, in one environment each."""
+        size, start = coefficients.shape[1], sum(map(len, self._shared[:-1]))
+        slots = start + which[:, None] * (size + 1) + np.arange(size)
+        self._own.append((envs.repeat(size), slots.ravel(), coefficients.ravel()))
+        self._constants[-1][which, envs] = 0
 
     def put_whole(self, at: np.ndarray, columns: np.ndarray, coefficients: np.ndarray) -> None:
-        """Give some families coefficients of their own in every environment, which runs fastest."""
-        slots = self._slots(at, columns.shape[1])
-        self._columns[slots] = columns
-        self._whole.append((slots.T.ravel(), coefficients.T.reshape(slots.size, -1).T.copy()))
-        self._values[slots] = np.abs(self._whole[-1][1]).max(0).reshape(-1, len(at)).T  # for `reach`
+        """Add families with coefficients of their own in every environment."""
+        self._at.append(at)
+        self._columns.append(columns)
+        self._whole.append(coefficients.reshape(self._count, -1))
+
+    @property
+    def at(self) -> np.ndarray:
+        """Each form's family."""
+        return np.concatenate(self._at)
 
     def reach(self, spreads: np.ndarray) -> float:
         """The largest term of any form, for columns with these standard deviations."""
-        return float(np.abs(self._values * np.r_[spreads, 0][self._columns]).max(initial=0))
+        largest = [*map(np.abs, self._shared), *(np.abs(part).max(0) for part in self._whole)]
+        terms = np.concatenate(largest) * np.r_[spreads, 0][np.concatenate(self._columns, None)]
+        return float(terms.max(initial=0))
 
     def matrices(self, dtype: type[np.floating] = np.float64) -> Iterator[csr_array]:
-        """For each environment: family by column, with a last column for a row of ones."""
-        nothing, count = np.zeros(0, int), len(self._constants)
-        envs, slots, own = map(np.concatenate, zip((nothing,) * 3, *self._own))
-        order = envs.argsort(kind="stable")
-        places, whole = zip((nothing, np.zeros((count, 0))), *self._whole)
-        every, coefficients = np.hstack(places), np.hstack(whole, dtype=dtype)
-        shared, shape = self._values.astype(dtype), (len(self._starts) - 1, self._width + 1)
-        constants = self._starts[1:].astype(int) - 1
-        for env, at in enumerate(np.split(order, np.searchsorted(envs[order], np.arange(1, count)))):
-            values = shared.copy()
-            values[constants], values[every] = self._constants[env], coefficients[env]
-            values[slots[at]] = own[at]
-            yield csr_array((values, self._columns, self._starts), shape=shape)
-
-
-def _scale(variance: np.ndarray) -> np.ndarray:
-    """What makes a residual's square the exponent of its density; 0 for a constant."""
-    return (variance > 0) / np.sqrt(2 * np.where(variance > 0, variance, 1))
-
-
-def _peak(variance: np.ndarray) -> np.ndarray:
-    return np.where(variance > 0, -(LOG_2PI + np.log(np.where(variance > 0, variance, 1))) / 2, 0)
+        """For each environment in turn: form by column, with a last column for a row of ones."""
+        sizes = np.concatenate([np.full(len(columns), columns.shape[1]) for columns in self._columns])
+        shared, constants = np.concatenate(self._shared, dtype=dtype), np.vstack(self._constants).T
+        starts, whole = np.r_[0, sizes.cumsum()], np.hstack(self._whole, dtype=dtype)
+        places = np.concatenate(self._columns, None).astype(np.int32), starts.astype(np.int32)
+        matrix = csr_array((np.empty(starts[-1], dtype), *places), (len(sizes), self._width + 1))
+        envs, slots, own = map(np.concatenate, zip(*self._own))
+        order, last = envs.argsort(kind="stable"), starts[1 : constants.shape[1] + 1] - 1
+        for env, at in enumerate(np.split(order, np.searchsorted(envs[order], np.arange(1, self._count)))):
+            np.concatenate([shared, whole[env]], out=matrix.data)
+            matrix.data[last], matrix.data[slots[at]] = constants[env], own[at]
+            yield matrix
 
 
 def _put_residuals(backend: GaussianEstimates, fit: Fitted, own: np.ndarray, forms: Forms) -> np.ndarray:
     """Put a batch's scaled residuals in `forms`, and return each cell's log-density at a residual of 0."""
-    scale = _scale(fit.variance)[:, None]
-    forms.put(fit, fit.coefficients * scale, backend.offsets(fit) * scale)
+    factor = scale(fit.variance)[:, None]
+    forms.put(fit, fit.coefficients * factor, backend.offsets(fit) * factor)
+    peaks = peak(fit.variance)[None].repeat(own.shape[1], 0)
     which, envs = np.nonzero(own)
-    local = backend.own(fit.columns[which], envs)[0]
-    forms.put_own(fit.at[which], envs, local.coefficients * _scale(local.variance)[:, None])
-    peaks = _peak(fit.variance)[:, None].repeat(own.shape[1], 1)
-    peaks[which, envs] = _peak(local.variance)
+    if len(which):
+        local = backend.regress(backend.moments.blocks(envs, fit.columns[which]), backend.counts[envs])
+        forms.put_own(which, envs, local.coefficients * scale(local.variance)[:, None])
+        peaks[envs, which] = peak(local.variance)
     return peaks
+
+
+def _with_ones(rows: np.ndarray, dtype: type[np.floating] = np.float64) -> np.ndarray:
+    padded = np.ones((len(rows) + 1, rows.shape[1]), dtype)
+    padded[:-1] = rows
+    return padded
 
 
 def standardised(backend: GaussianEstimates, families: Sequence[Family], own: np.ndarray) -> list[np.ndarray]:
     """`SampleBackend.residuals`."""
-    forms = Forms(backend, families)
+    forms = Forms(backend)
     backend.announce(families, own)
     for batch in backend.fitted(families, "pooled"):
         _put_residuals(backend, batch, own[batch.at], forms)
-    padded = (np.vstack([rows, np.ones(rows.shape[1])]) for rows in backend.centred)
-    return [matrix @ rows for matrix, rows in zip(forms.matrices(), padded)]
+    order = forms.at.argsort()
+    return [(matrix @ _with_ones(rows))[order] for matrix, rows in zip(forms.matrices(), backend.centred)]
 
 
 def log_densities(
     backend: GaussianEstimates, families: Sequence[Family], fit: Pool, own: np.ndarray
 ) -> Iterator[tuple[int, np.ndarray]]:
     """`SampleBackend.log_densities`. A whole run also leaves the shared residuals' kurtoses in the backend."""
-    pool = (
-        backend.weights(fit)[[node for node, _ in families]]
-        if isinstance(fit, str)
-        else backend.layout.pool(families, fit)
-    )
-    carried = bool(((pool == 0) & ~own).any())  # whether a fit is scored outside its pool
-    forms, pulls, stretch = Forms(backend, families), Forms(backend, families), np.zeros(len(families))
-    peaks = np.empty(own.shape)
-    backend.announce(families, own)
     whole = np.asarray(own.all(1))
-    for at, columns, local in backend.own_everywhere(families, whole):
-        forms.put_whole(at, columns, local.coefficients * _scale(local.variance)[:, None])
-        peaks[at] = _peak(local.variance).reshape(len(at), -1)
     rest = np.flatnonzero(~whole)
-    for batch in backend.fitted([families[f] for f in rest.tolist()], rows_of(fit, rest), everywhere=carried):
+    shared, pools = [families[f] for f in rest.tolist()], rows_of(fit, rest)
+    pool = (
+        backend.weights(fit)[[node for node, _ in shared]]
+        if isinstance(fit, str)
+        else backend.layout.pool(shared, pools)
+    )
+    carried = bool(((pool == 0) & ~own[rest]).any())  # whether a fit is scored outside its pool
+    forms, pulls, stretches, peaks = Forms(backend), Forms(backend), [], [np.zeros((own.shape[1], 0))]
+    backend.announce(families, own)
+    for batch in backend.fitted(shared, pools, everywhere=carried):
         batch.at = rest[batch.at]
-        peaks[batch.at] = _put_residuals(backend, batch, own[batch.at], forms)
+        peaks.append(_put_residuals(backend, batch, own[batch.at], forms))
         if carried:
-            stretch[batch.at] = _influence(backend, batch, own[batch.at], pulls)
-    weights = pool * ~own
-    second, fourth = np.zeros((2, len(families)))
-    step = max(2 * CHUNK // max(len(families), 1), 16)
+            stretches.append(_influence(backend, batch, own[batch.at], pulls))
+    fitted = forms.at
+    pool = pool[np.searchsorted(rest, fitted)]
+    for at, fits, places in backend.own_everywhere(families, whole):
+        forms.put_whole(at, fits.columns[places], fits.forms.take(places, 1))
+        peaks.append(fits.peaks[:, places])
     single = len(families) > SWEEP and forms.reach(np.sqrt(backend.moments.variances.max(0))) < 1e3
     dtype = np.float32 if single else np.float64
+    weights, tops, order = (pool * ~own[fitted]).T.copy(), np.hstack(peaks, dtype=dtype), forms.at.argsort()
+    powers = np.zeros((2, len(fitted)))
+    step = max(2 * CHUNK // max(len(families), 1), 16)
     matrices = zip(forms.matrices(dtype), pulls.matrices() if carried else repeat(None))
     for env, (centred, (matrix, pulling)) in enumerate(zip(backend.centred, matrices)):
-        share = weights[:, env] / centred.shape[1]
         for start in range(0, centred.shape[1], step):
-            rows = centred[:, start : start + step]
-            rows = np.vstack([rows, np.ones(rows.shape[1])], dtype=dtype)
+            rows = _with_ones(centred[:, start : start + step], dtype)
             chunk = matrix @ rows
-            pull = chunk * (pulling @ rows) if pulling is not None and share.any() else None
+            above = chunk[: len(fitted)]
+            pull = above * (pulling @ rows) if pulling is not None and weights[env].any() else None
             chunk *= chunk
-            second += share * (chunk @ rows[-1])
-            fourth += share * np.vecdot(chunk, chunk)
+            powers += weights[env] / centred.shape[1] * [above @ rows[-1], np.square(above) @ rows[-1]]
             if pull is not None:
-                chunk += weights[:, env, None] * (stretch[:, None] * (2 * chunk - 1) - pull)
-            yield env, np.subtract(peaks[:, env, None].astype(dtype), chunk, out=chunk)
-    seen = ~(own & (pool > 0)).any(1)
-    kurtoses = np.where(second > 0, fourth / np.where(second > 0, second, 1) ** 2, 3)
+                above += weights[env, :, None] * (np.concatenate(stretches)[:, None] * (2 * above - 1) - pull)
+            yield env, np.subtract(tops[env, :, None], chunk, out=chunk).take(order, 0)
     if isinstance(fit, str):
-        backend.kurtoses.update(
-            ((fit, f), k) for f, k, whole in zip(families, kurtoses.tolist(), seen) if whole
+        (second, fourth), seen = powers, ~(own[fitted] & (pool > 0)).any(1)
+        kurtoses = np.where(second > 0, fourth / np.where(second > 0, second, 1) ** 2, 3)
+        backend.kurtoses[fit].update(
+            zip(map(families.__getitem__, fitted[seen].tolist()), kurtoses[seen].tolist())
         )
 
 
@@ -157,7 +158,7 @@ def _influence(backend: GaussianEstimates, fit: Fitted, own: np.ndarray, pulls: 
     the returned factor times r² - 1.
     """
     outside = (fit.weights == 0) & ~own
-    scale = 2 * _scale(fit.variance)[:, None]
+    factor = 2 * scale(fit.variance)[:, None]
     gradient = np.einsum(
         "be,beij,bj->bi", outside, backend.second_moments(fit.columns, fit.means)[:, :, :-1], fit.coefficients
     )
@@ -166,5 +167,5 @@ def _influence(backend: GaussianEstimates, fit: Fitted, own: np.ndarray, pulls: 
     constants = np.einsum("bi,bie->be", slopes, apart) + (outside * backend.offsets(fit)).sum(
         1, keepdims=True
     )
-    pulls.put(fit, np.pad(slopes, [(0, 0), (0, 1)]) * scale, constants * scale)
-    return (outside * (1 - backend.squares(fit) * scale**2 / 2)).sum(1) / 2 * (fit.variance > 0)
+    pulls.put(fit, np.pad(slopes, [(0, 0), (0, 1)]) * factor, constants * factor)
+    return (outside * (1 - backend.squares(fit) * factor**2 / 2)).sum(1) / 2 * (fit.variance > 0)

@@ -38,6 +38,16 @@ def entropy(variance: np.ndarray) -> np.ndarray:
     return np.where(variance > 0, (LOG_2PI + 1 + np.log(np.where(variance > 0, variance, 1))) / 2, 0)
 
 
+def peak(variance: np.ndarray) -> np.ndarray:
+    """Its log-density at the mean, and 0 for a constant."""
+    return (variance > 0) / 2 - entropy(variance)
+
+
+def scale(variance: np.ndarray) -> np.ndarray:
+    """What makes a residual's square the exponent of its density; 0 for a constant."""
+    return (variance > 0) / np.sqrt(2 * np.where(variance > 0, variance, 1))
+
+
 def cross_entropy(square: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """The cross-entropy of a mechanism with this variance, where its residual has this mean square."""
     with np.errstate(divide="ignore", invalid="ignore"):
