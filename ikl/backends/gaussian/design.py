@@ -44,21 +44,33 @@ def strips(width: int) -> list[slice]:
     return [slice(start, min(start + step, width)) for start in range(0, width, step)]
 
 
+def gram(x: np.ndarray) -> np.ndarray:
+    """`x @ x.T`, in strips, so that Ctrl-C is heard between them."""
+    products = np.empty((len(x), len(x)), x.dtype)
+    for strip in strips(len(x)):
+        rest = slice(strip.stop, None)
+        products[strip, strip] = x[strip] @ x[strip].T
+        products[strip, rest] = block = x[strip] @ x[rest].T
+        products[rest, strip] = block.T
+    return products
+
+
 def _scales(variances: np.ndarray) -> np.ndarray:
     return 1 / np.where(variances > 0, np.sqrt(variances), np.inf)
 
 
-def wide_associations(centred: np.ndarray, ridge: float) -> np.ndarray:
+def wide_associations(centred: np.ndarray, within: np.ndarray, ridge: float) -> np.ndarray:
     """The sizes of partial correlations, plus a tenth of the plain ones', for fewer rows than columns.
 
     With Z the standardised columns, (ZZ' + ridge)⁻¹ is I - Z (Z'Z + ridge)⁻¹ Z' up to a factor.
     """
-    z = centred * _scales(np.vecdot(centred, centred))[:, None]
-    white = solve_triangular(np.linalg.cholesky(z.T @ z + ridge * np.eye(z.shape[1])), z.T, lower=True).T
+    z = (centred * _scales(np.vecdot(centred, centred))[:, None]).astype(np.float32)
+    factor = np.linalg.cholesky(gram(z.T) + np.diag(np.full(z.shape[1], ridge, np.float32)))
+    white = np.vstack([solve_triangular(factor, z[strip].T, lower=True).T for strip in strips(len(z))])
     white *= _scales(1 - np.vecdot(white, white))[:, None]
-    z, white, found = z.astype(np.float32), white.astype(np.float32), np.empty((len(z),) * 2, np.float32)
-    for strip in strips(len(z)):
-        found[strip] = np.abs(white[strip] @ white.T) + np.abs(z[strip] @ z.T) / 10
+    found, scales = gram(white), _scales(within.diagonal())
+    for row, covariances, scale in zip(np.abs(found, found), within, scales):
+        row += np.abs(covariances) * scales * (scale / 10)
     return found
 
 
@@ -79,9 +91,13 @@ def refuse_copies(rows: Rows, means: np.ndarray, within: np.ndarray) -> None:
     within, tied = within[: len(names), : len(names)], np.zeros(0, int)
     scales = _scales(within.diagonal() + (means**2).mean(0))
     for strip in strips(len(names)):
-        part = (within[strip] + means.T[strip] @ means / len(means)) * scales[strip, None] * scales
-        if len(pairs := np.argwhere(np.triu(np.abs(part) > 1 - 1e-12, strip.start + 1))):
-            tied = pairs[0] + [strip.start, 0]
+        later = slice(strip.start, None)
+        part = means.T[strip] / len(means) @ means[:, later]
+        part += within[strip, later]
+        part *= scales[later]
+        np.fill_diagonal(np.abs(part, part), 0)
+        if len(copied := np.flatnonzero(part.max(1) * scales[strip] > 1 - 1e-12)):
+            tied = strip.start + np.sort([copied[0], part[copied[0]].argmax()])
             break
     if not len(tied) and rows.sizes.sum() > 2 * len(names):
         total = correlations(within + means.T @ means / len(means))

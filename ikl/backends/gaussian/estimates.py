@@ -212,7 +212,7 @@ class GaussianEstimates(GaussianStatistics, SampleBackend):
         count, ridge = len(self.layout.variables), self.design.width / self.counts.sum()
         if self.design.width > self.rows.sizes.sum():
             centred = np.hstack([rows / np.sqrt(rows.shape[1]) for rows in self.centred])
-            return wide_associations(centred, ridge)[:count, :count]
+            return wide_associations(centred, self.moments.within, ridge)[:count, :count]
         correlation = correlations(self.moments.within)
         partials = correlations(np.linalg.inv(correlation + ridge * np.eye(len(correlation))))
         # Partial correlations find the neighbours, and plain ones those that a common child hides.

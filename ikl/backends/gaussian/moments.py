@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.sparse import csr_array
 
-from ikl.backends.gaussian.design import DummyCoder, strips
+from ikl.backends.gaussian.design import DummyCoder, gram
 from ikl.backends.gaussian.regression import BATCH
 from ikl.backends.rows import Rows
 from ikl.core.errors import IKLError
@@ -169,9 +169,9 @@ class FetchedMoments(Moments):
         most = 2 * inside.sum(1) > count
         which, envs = np.nonzero(inside != most[:, None])
         mixed = _gather(self.within[None], np.zeros_like(nodes), columns) * (count * most)[:, None, None]
-        np.add.at(
-            mixed, which, self.blocks(envs, columns[which]) * np.where(most[which], -1, 1)[:, None, None]
-        )
+        if len(which):
+            signs = np.where(most[which], -1, 1)[:, None, None]
+            np.add.at(mixed, which, self.blocks(envs, columns[which]) * signs)
         mixed /= np.maximum(inside.sum(1), 1)[:, None, None]
         means, step = np.empty(columns.shape), max(CACHED // (count * columns.shape[1]), 1)
         for at in (slice(start, start + step) for start in range(0, len(nodes), step)):
@@ -289,11 +289,7 @@ def _within(rows: Rows, design: DummyCoder, means: np.ndarray) -> np.ndarray:
     scaled = partial(_scaled, design, means, rows.sizes * len(means))
     if design.width <= rows.sizes.sum():
         return rows.total(partial(_products, scaled))
-    centred = np.hstack(rows.reduce(scaled, lambda a, b: np.hstack([a, b])))
-    within = np.empty((design.width, design.width))
-    for strip in strips(design.width):
-        np.matmul(centred[strip], centred.T, out=within[strip])
-    return within
+    return gram(np.hstack(rows.reduce(scaled, lambda a, b: np.hstack([a, b]))))
 
 
 def _scaled(
