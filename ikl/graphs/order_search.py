@@ -7,20 +7,20 @@ of all nodes advance together.
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
-from heapq import heapify, heappop, heappush
-from itertools import count
+from itertools import count, islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ikl.core.collector import collector_paused
 from ikl.core.progress import progress
+from ikl.graphs.acyclic import CycleGuard, Parents, places
 
 PACE = 0.5  # a round changes only the parents that save this share of what its best change saves
+ABREAST = 1024  # steps that advance together. More would fall out of the processor's cache.
 TINY = 1e-10  # a smaller saving is rounding error
 
 T = TypeVar("T")
-Parents = tuple[int, ...]
 Family = tuple[int, Parents]
 Costs = Callable[[Sequence[Family]], np.ndarray]
 Step = Generator[list[Family], None, T]
@@ -54,14 +54,14 @@ class OrderSearch:
         patience: int = 3,
     ) -> None:
         self.parents, self._patience = list(start), patience
-        self._costs, self._cost = costs, dict[Family, float]()
+        self._costs, self._cost = costs, [dict[Parents, float]() for _ in start]
         self._required = required or [()] * len(start)
         self._rng = np.random.default_rng(0)
         self._allowed = [set[int]() for _ in start]
         self._linked = [set[int]() for _ in start]
         self._tries: dict[int, int] = {}  # the orders left to each node that is not resting
         self._place: list[float] = []  # only its order among linked nodes matters
-        self._random = False
+        self._guard, self._random = CycleGuard(self.parents), False
         self._batches = progress(count(), "Searching")
 
     @collector_paused()
@@ -95,47 +95,61 @@ class OrderSearch:
             self._unsettled.update(woken)
             self.parents[node] = parents
 
-    def _together(self, steps: Sequence[Step[T]]) -> list[T]:
+    def _together(self, steps: Iterable[Step[T]]) -> list[T]:
         """The steps' results. The families that they wait for are evaluated in common batches."""
-        all_steps = _in_step(steps)
-        try:
-            while True:
-                needed = list(dict.fromkeys(next(all_steps)))
-                self._cost.update(zip(needed, self._costs(needed).tolist()))
-                next(self._batches)
-        except StopIteration as end:
-            return list(end.value)
+        results: list[T] = []
+        left = iter(steps)
+        while some := list(islice(left, ABREAST)):
+            waiting = _in_step(some)
+            try:
+                while True:
+                    needed = list(dict.fromkeys(next(waiting)))
+                    for (node, parents), cost in zip(needed, self._costs(needed).tolist()):
+                        self._cost[node][parents] = cost
+                    next(self._batches)
+            except StopIteration as end:
+                results += end.value
+        return results
 
     def _savings(self, family: Family, offered: Iterable[int]) -> Step[dict[int, float]]:
         """What it saves to add an offered parent or to drop one, where it saves anything."""
-        (node, parents), cost = family, self._cost
+        node, parents = family
         changes = self._allowed[node].intersection(offered).union(parents).difference(self._required[node])
-        options = {other: (node, toggled(parents, other)) for other in sorted(changes)}
-        if new := [option for option in (family, *options.values()) if option not in cost]:
+        others, cost = sorted(changes), self._cost[node]
+        options = [toggled(parents, other) for other in others]
+        if new := [(node, option) for option in (parents, *options) if option not in cost]:
             yield new
-        now = cost[family]
-        return {other: now - cost[option] for other, option in options.items() if now - cost[option] > TINY}
+        now = cost[parents]
+        return {
+            other: saved for other, option in zip(others, options) if (saved := now - cost[option]) > TINY
+        }
 
     def _change_parents(self) -> None:
         """Add and drop parents, best first and one per node in a round, where that closes no cycle.
 
         Weak changes wait, since they often only patch over a strong edge that is still missing.
         """
-        while self._unsettled:
-            families = [(node, self.parents[node]) for node in sorted(self._unsettled)]
-            new = [family for family in families if family not in self._helpful]
-            self._helpful.update(
-                zip(new, self._together([self._savings(f, self._allowed[f[0]]) for f in new]))
-            )
-            changes = [(-saving, f[0], other) for f in families for other, saving in self._helpful[f].items()]
-            self._unsettled, changed, bar = set(), set(), 0.0
-            for step, node, other in sorted(changes):
-                if step > bar or node in changed:
-                    self._unsettled.add(node)
-                elif other in self.parents[node] or not descends(self.parents, other, node):
+        waiting: list[tuple[float, int, int]] = []
+        while self._unsettled or waiting:
+            waiting = [change for change in waiting if change[1] not in self._unsettled]
+            waiting = sorted(waiting + self._helpful_changes())
+            self._unsettled, changed, bar, tried = set(), set(), 0.0, 0
+            for step, node, other in waiting:
+                if step > bar:
+                    break
+                tried += 1
+                if node not in changed and (other in self.parents[node] or self._guard.admits(node, [other])):
                     self._improve(node, toggled(self.parents[node], other))
                     changed.add(node)
                     bar = bar or PACE * step
+            del waiting[:tried]
+
+    def _helpful_changes(self) -> list[tuple[float, int, int]]:
+        """For the unsettled nodes, each parent that pays to add or drop: the cost of that, the node, the parent."""
+        families = [(node, self.parents[node]) for node in sorted(self._unsettled)]
+        new = [family for family in families if family not in self._helpful]
+        self._helpful.update(zip(new, self._together(self._savings(f, self._allowed[f[0]]) for f in new)))
+        return [(-saving, f[0], other) for f in families for other, saving in self._helpful[f].items()]
 
     def _select(self, node: int, parents: Parents, offered: Iterable[int]) -> Step[Parents]:
         """Add or drop the parent that saves most, while any does. An offer that saves nothing lapses."""
@@ -154,8 +168,8 @@ class OrderSearch:
         if a in above_b:
             steps.append(self._select(b, toggled(above_b, a), above_a))
         now_a, now_b, *_ = *(yield from _in_step(steps)), above_b
-        cost = self._cost
-        return (cost[first] - cost[a, now_a]) + (cost[second] - cost[b, now_b]), now_a, now_b
+        of_a, of_b = self._cost[a], self._cost[b]
+        return (of_a[above_a] - of_a[now_a]) + (of_b[above_b] - of_b[now_b]), now_a, now_b
 
     def _slide(self, node: int, direction: int) -> Step[Move]:
         """The best place for a node on one side of where it is, or else the furthest that costs nothing."""
@@ -191,14 +205,14 @@ class OrderSearch:
         """
         self._random = not self._random
         ranks = self._rng.permutation(len(self.parents)) if self._random else -np.array(self._place)
-        self._place = np.argsort(topological_order(self.parents, ranks.tolist())).tolist()
+        self._place = places(self.parents, ranks.tolist())
 
     def _move_nodes(self) -> None:
         """Make the moves that help, best first, and some that cost nothing."""
         self._new_order()
         slides = [(node, direction) for node in sorted(self._tries) for direction in (-1, 1)]
         self._tries = {node: left - 1 for node, left in self._tries.items() if left > 1}
-        moves = self._together([self._slide(*slide) for slide in slides])
+        moves = self._together(self._slide(*slide) for slide in slides)
         for cost, slide in sorted(
             (-move.saving, slide) for move, slide in zip(moves, slides) if move.parents
         ):
@@ -209,6 +223,7 @@ class OrderSearch:
                 next(self._slide(*slide))
             except StopIteration as end:
                 self._make(end.value)
+        self._guard = CycleGuard(self.parents, self._place)
 
     def _make(self, move: Move) -> None:
         """A move that saves nothing leads to an equivalent DAG, where better ones may start. It never leads back."""
@@ -241,37 +256,6 @@ def _in_step(steps: Sequence[Step[T]]) -> Step[list[T]]:
         if needed:
             yield needed
     return [results[at] for at in range(len(steps))]
-
-
-def descends(parents: Sequence[Collection[int]], node: int, ancestor: int) -> bool:
-    """Whether a path leads from `ancestor` to `node`. The nearest ancestors are tried first."""
-    seen, queue = {node}, [node]
-    for above in map(parents.__getitem__, queue):
-        if ancestor in above:
-            return True
-        for parent in above:
-            if parent not in seen:
-                seen.add(parent)
-                queue.append(parent)
-    return False
-
-
-def topological_order(parents: Sequence[Parents], ranks: Sequence[float]) -> list[int]:
-    """Causes before effects, and otherwise the lowest rank first."""
-    children: list[list[int]] = [[] for _ in parents]
-    for node, above in enumerate(parents):
-        for parent in above:
-            children[parent].append(node)
-    waiting, order = list(map(len, parents)), []
-    ready = [(ranks[node], node) for node, left in enumerate(waiting) if not left]
-    heapify(ready)
-    while ready:
-        order.append(node := heappop(ready)[1])
-        for child in children[node]:
-            waiting[child] -= 1
-            if not waiting[child]:
-                heappush(ready, (ranks[child], child))
-    return order
 
 
 def toggled(parents: Parents, other: int) -> Parents:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from ikl.backends.layout import Family
 from ikl.core.graph import reachable
-from ikl.graphs.order_search import Costs, Parents, toggled
+from ikl.graphs.acyclic import Parents
+from ikl.graphs.order_search import Costs, toggled
 
 Pair = tuple[int, int]
 

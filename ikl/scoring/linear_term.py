@@ -23,7 +23,7 @@ from ikl.backends.ridge import Ridge
 from ikl.backends.rows import Rows
 from ikl.backends.workers import one_thread
 from ikl.core.environments import generator
-from ikl.graphs.order_search import topological_order
+from ikl.graphs.acyclic import topological_order
 from ikl.scoring.terms import Density, PerRow
 
 FOLDS = 5
@@ -133,7 +133,8 @@ class _Residuals:
         between = np.mean((np.add.reduceat(x, self._ends - self.sizes, 1) / self.sizes) ** 2, 1)
         features = self._centred[: _slopes_for(len(self._env))]
         weighted = features * (self._weights / len(self.sizes))
-        within = Ridge(weighted @ features.T, 1 / len(self._env)).explained(weighted @ x.T)
+        whitener = Ridge(weighted @ features.T, 1 / len(self._env), relative=TINY).whitener()
+        within = np.sum((whitener.astype(np.float32) @ weighted @ x.T) ** 2, 0)
         chance = (len(features) + len(self.sizes)) / len(self._env)
         spanned = np.clip((between + within - chance) / max(1 - chance, TINY), 0, 1)
         directions = (~own).any(1).sum() + spanned[[p for _, parents in families for p in parents]].sum()
@@ -145,8 +146,8 @@ class _Residuals:
         width = min(len(z), _slopes_for(len(weights)))
         folds = [np.flatnonzero(self._units[at] % FOLDS == k) for k in range(FOLDS)]
         parts = [z.take(fold, 1) for fold in folds]
-        products = np.array([(x[:width] * weights[fold]) @ x.T for x, fold in zip(parts, folds)], float)
-        total, predicted = products.sum(0), []
+        products = np.array([(x[:width] * weights[fold]) @ x.T for x, fold in zip(parts, folds)])
+        total, predicted = products.sum(0, float), []
         # The ridge is one row's worth, and more where a few rare rows carry a residual: other folds may lack them.
         squares = z[:width] ** 2
         ridge = np.maximum(squares**2 @ weights / (3 * squares @ weights + TINY), 1) / len(weights)
@@ -154,7 +155,13 @@ class _Residuals:
             others = total - product
             # A triangular whitener keeps the order: its first features span the first nodes.
             whitener = Ridge(others[:, :width], ridge, relative=TINY).whitener()
-            predicted.append((np.triu(whitener @ others, 1).T @ whitener).astype(np.float32) @ x[:width])
+            white = whitener @ x[:width]
+            # Whitening takes a node's prediction off it, and scales what is left.
+            first = x[:width] - (white / whitener.diagonal()[:, None]).astype(np.float32)
+            later = x[width:]
+            if len(later):  # these use all the features
+                later = others[:, width:].T.astype(np.float32) @ (whitener.T @ white).astype(np.float32)
+            predicted.append(np.vstack([first, later]))
         return self._gain(z, np.hstack(predicted).take(np.concatenate(folds).argsort(), 1), at)
 
     def _gain(self, z: np.ndarray, predicted: np.ndarray, at: slice) -> Gain:

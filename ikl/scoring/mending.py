@@ -8,8 +8,9 @@ import numpy as np
 from scipy.special import chdtri
 
 from ikl.backends.layout import Family
+from ikl.graphs.acyclic import CycleGuard
 from ikl.graphs.members import BUDGET, INFINITE
-from ikl.graphs.order_search import Costs, OrderSearch, descends, toggled
+from ikl.graphs.order_search import Costs, OrderSearch, toggled
 from ikl.graphs.pdag import Pdag
 from ikl.scoring import own_cells
 from ikl.scoring.constraints import allowed, directed, nearest_allowed
@@ -205,7 +206,8 @@ class Mending:
     def _with_given_edges(self, found: list[Family]) -> list[Family]:
         """Put back the given edges that pass a test of their own, or that the rows do not rule out."""
         parents, edges = [above for _, above in found], edges_of(found)
-        gone = [(a, b) for a, b in sorted(self._given - edges - self._barred) if not descends(parents, a, b)]
+        guard = CycleGuard(parents)
+        gone = [(a, b) for a, b in sorted(self._given - edges - self._barred) if guard.admits(b, [a])]
         if not gone:
             return found
         evidence = np.zeros(len(gone))
@@ -216,7 +218,7 @@ class Mending:
         stay = shown.copy()
         stay[~shown] = ~ruled_out(evidence[~shown], len(self._given), wrong)
         for (a, b), sure in compress(zip(gone, shown), stay):
-            if not descends(parents, a, b):
+            if guard.admits(b, [a]):
                 parents[b] = toggled(parents[b], a)
                 self.unproven += [] if sure else [(a, b)]
         return list(enumerate(parents))

@@ -9,8 +9,10 @@ from scipy.sparse.csgraph import connected_components
 
 from ikl.backends.base import SampleBackend
 from ikl.backends.layout import Family
-from ikl.core.graph import Graph, reachable
-from ikl.graphs.order_search import TINY, Costs, OrderSearch, Parents, toggled
+from ikl.core.collector import collector_paused
+from ikl.core.graph import Graph
+from ikl.graphs.acyclic import CycleGuard, Parents
+from ikl.graphs.order_search import TINY, Costs, OrderSearch, toggled
 from ikl.scoring.scorer import Scorer
 
 NEIGHBOURS = 10  # the most associated variables, among which a missing parent is looked for
@@ -33,6 +35,7 @@ def penalties(scorer: Scorer, families: Sequence[Family]) -> np.ndarray:
     return scorer.zero * np.array([len(parents) for _, parents in families])
 
 
+@collector_paused()
 def best_dag(
     scorer: Scorer,
     start: Sequence[Family],
@@ -103,9 +106,15 @@ def symmetric(neighbours: Iterable[Iterable[int]]) -> list[set[int]]:
 
 def _most_associated(scorer: Scorer, backend: SampleBackend, most: int) -> list[list[int]]:
     """For each node, the other variables with the strongest association, strongest first."""
+    deep = max(most, 2 * NEIGHBOURS)  # so that one ranking serves the usual searches and the findings
+    associations = scorer.cached("associations", backend.associations)
+    return [some[:most] for some in scorer.cached(("associated", deep), partial(_ranked, associations, deep))]
+
+
+def _ranked(associations: np.ndarray, most: int) -> list[list[int]]:
     ranked = []
-    for node, row in enumerate(scorer.cached("associations", backend.associations)):
-        weakness = np.fmin(-row, np.inf, dtype=float)
+    for node, row in enumerate(associations):
+        weakness = np.fmin(-row, np.inf)
         weakness[node], last = np.nan, min(most, len(row)) - 1
         near = np.flatnonzero(weakness <= np.fmin(np.partition(weakness, last)[last], np.inf))
         ranked.append(near[np.argsort(weakness[near], kind="stable")][:most].tolist())
@@ -130,9 +139,10 @@ def best_of_both(costs: Costs, ours: Sequence[Family], theirs: Sequence[Family])
     swapped = np.bincount(parts, savings)[parts] > TINY
     parents = [(theirs if swap else ours)[node][1] for node, swap in enumerate(swapped)]
     savings[swapped] *= -1
+    guard = CycleGuard(parents)
     for node in sorted(np.flatnonzero(savings > TINY).tolist(), key=lambda node: -savings[node]):
         other = (ours if swapped[node] else theirs)[node][1]
-        if node not in reachable(parents, other):
+        if guard.admits(node, other):
             parents[node] = other
     return list(enumerate(parents))
 
@@ -161,8 +171,9 @@ def best_acyclic_subgraph(scorer: Scorer, graph: Graph) -> Graph:
         starts.append([tuple(sorted({*some, *fixed})) for some, fixed in zip(earlier, outside)])
     runs = (OrderSearch(scorer.approximate_losses, start, outside).run(given) for start in starts)
     parents = [above for _, above in reduce(partial(best_of_both, scorer.approximate_losses), runs)]
+    guard = CycleGuard(parents)
     for node, above in enumerate(given):
         for parent in sorted({*above} - {*parents[node]}):
-            if node not in reachable(parents, [parent]):
+            if guard.admits(node, [parent]):
                 parents[node] = tuple(sorted((*parents[node], parent)))
     return scorer.layout.graph(list(enumerate(parents)))

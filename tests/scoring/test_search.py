@@ -8,7 +8,8 @@ import pytest
 
 import ikl
 from ikl.core.graph import reachable
-from ikl.graphs.order_search import OrderSearch, descends
+from ikl.graphs import acyclic
+from ikl.graphs.order_search import OrderSearch
 from ikl.scoring.scorer import Scorer
 from ikl.scoring.settings import Settings
 from ikl.scoring.structure_search import best_acyclic_subgraph, best_dag, best_of_both, search_costs
@@ -75,13 +76,6 @@ def test_the_search_crosses_equivalent_graphs_to_reach_a_better_one():
     assert search.run([{1}, {0, 2}, {1, 3}, {2, 4}, {3}]) == list(enumerate([(1,), (2,), (3,), (4,), ()]))
 
 
-def test_descent_agrees_with_the_set_of_all_ancestors():
-    rng = np.random.default_rng(0)
-    parents = [tuple(np.flatnonzero(rng.random(node) < 0.15).tolist()) for node in range(25)]
-    for a, b in permutations(range(25), 2):
-        assert descends(parents, a, b) == (b in reachable(parents, [a]))
-
-
 @pytest.mark.parametrize("seed", range(4))
 def test_a_search_ends_in_a_dag_that_costs_no_more_than_its_start(seed):
     rng = np.random.default_rng(seed)
@@ -91,6 +85,19 @@ def test_a_search_ends_in_a_dag_that_costs_no_more_than_its_start(seed):
         found = best_dag(scorer, scorer.layout.families(start))
         assert scorer.layout.graph(found).is_dag
         assert cost(scorer, found) < cost(scorer, scorer.layout.families(start))
+
+
+@pytest.mark.parametrize("room", [acyclic.ROOM, 0.02])
+def test_the_guard_refuses_just_the_parents_that_close_a_cycle(room, monkeypatch):
+    monkeypatch.setattr(acyclic, "ROOM", room)
+    rng, parents = np.random.default_rng(0), [()] * 40
+    guard, refused = acyclic.CycleGuard(parents), 0
+    for node in rng.integers(40, size=2000).tolist():
+        offered = tuple(set(rng.integers(40, size=rng.integers(4)).tolist()))
+        closes = node in reachable(parents, offered)
+        assert guard.admits(node, offered) != closes
+        parents[node], refused = parents[node] if closes else offered, refused + closes
+    assert 100 < refused < 1000
 
 
 def test_a_move_frees_a_collider_with_one_edge_backwards():

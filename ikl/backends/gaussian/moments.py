@@ -161,7 +161,27 @@ class FetchedMoments(Moments):
     def mixture(self, weights: np.ndarray) -> Mixture:
         return partial(self._mixed, weights)
 
+    @cached_property
+    def _between(self) -> tuple[np.ndarray, np.ndarray]:
+        """With all environments mixed: each column's mean, and its means' offsets, whose products are covariances."""
+        mean = _mixed_mean(np.full(len(self.means), 1 / len(self.means)), self.means)
+        return mean, np.ascontiguousarray((self.means - mean).T) / np.sqrt(len(self.means))
+
     def _mixed(
+        self, weights: np.ndarray, nodes: np.ndarray, columns: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Most nodes are no environment's target, and their mixture needs no environment's own covariances."""
+        mean, offsets = self._between
+        means, mixed = mean[columns], _gather(self.within[None], np.zeros_like(nodes), columns)
+        whole, step = weights[nodes].all(1), max(CACHED // (len(self.means) * columns.shape[1]), 1)
+        for at in np.split(np.flatnonzero(whole), range(step, whole.sum(), step)):
+            apart = offsets[columns[at]]
+            mixed[at] += apart @ apart.mT
+        if not whole.all():
+            means[~whole], mixed[~whole] = self._partly_mixed(weights, nodes[~whole], columns[~whole])
+        return means, mixed
+
+    def _partly_mixed(
         self, weights: np.ndarray, nodes: np.ndarray, columns: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Add up a mixture's members or, where most belong, take the others from the total."""
@@ -169,9 +189,8 @@ class FetchedMoments(Moments):
         most = 2 * inside.sum(1) > count
         which, envs = np.nonzero(inside != most[:, None])
         mixed = _gather(self.within[None], np.zeros_like(nodes), columns) * (count * most)[:, None, None]
-        if len(which):
-            signs = np.where(most[which], -1, 1)[:, None, None]
-            np.add.at(mixed, which, self.blocks(envs, columns[which]) * signs)
+        signs = np.where(most[which], -1, 1)[:, None, None]
+        np.add.at(mixed, which, self.blocks(envs, columns[which]) * signs)
         mixed /= np.maximum(inside.sum(1), 1)[:, None, None]
         means, step = np.empty(columns.shape), max(CACHED // (count * columns.shape[1]), 1)
         for at in (slice(start, start + step) for start in range(0, len(nodes), step)):
