@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from traceback import clear_frames
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -89,9 +90,13 @@ def _write(text: str) -> None:
 _line: ContextVar[_Line | None] = ContextVar("line", default=None)
 
 
+def _in_notebook() -> bool:
+    return type(sys.stderr).__module__.startswith("ipykernel")
+
+
 def _watched() -> bool:
     # A notebook's stderr is no terminal, but it does redraw a line.
-    return type(sys.stderr).__module__.startswith("ipykernel") or getattr(sys.stderr, "isatty", bool)()
+    return _in_notebook() or getattr(sys.stderr, "isatty", bool)()
 
 
 @contextmanager
@@ -104,6 +109,12 @@ def working(verb: str, total: int | None = None, done: int = 0) -> Iterator[Stag
         if outermost:
             line.show(_watched())
         yield stage
+    except KeyboardInterrupt as stop:
+        if not (outermost and _in_notebook()):
+            raise
+        # A notebook takes seconds to typeset a deep traceback, and then keeps its frames' arrays alive.
+        clear_frames(stop.__traceback__)
+        raise KeyboardInterrupt from None
     finally:
         line.stages.remove(stage)
         _line.reset(token)

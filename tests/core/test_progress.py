@@ -1,7 +1,9 @@
 import io
 import threading
 import time
+import weakref
 
+import numpy as np
 import pytest
 
 import ikl
@@ -75,3 +77,18 @@ def test_a_public_call_shows_progress_wherever_it_is_held_up(monkeypatch):
         yield "a", "b"
 
     assert ikl.as_graph(slow_edges()).edges == (("a", "b"),)
+
+
+def test_an_interrupted_call_leaves_a_notebook_a_short_traceback_and_no_arrays(monkeypatch):
+    monkeypatch.setattr("sys.stderr", Notebook())
+    held = weakref.WeakValueDictionary()
+
+    def deep(depth):
+        array = held[depth] = np.zeros(10)
+        if not depth:
+            raise KeyboardInterrupt
+        return deep(depth - 1) + array
+
+    with pytest.raises(KeyboardInterrupt) as caught:
+        working("Scoring")(deep)(30)
+    assert len(caught.traceback) < 6 and not held
