@@ -18,6 +18,7 @@ from scipy.special import ndtr
 
 from ikl.backends.base import SampleBackend
 from ikl.backends.bases import standardised
+from ikl.backends.dense import tiles
 from ikl.backends.layout import Family
 from ikl.backends.ridge import Ridge
 from ikl.backends.rows import Rows
@@ -134,7 +135,8 @@ class _Residuals:
         features = self._centred[: _slopes_for(len(self._env))]
         weighted = features * (self._weights / len(self.sizes))
         whitener = Ridge(weighted @ features.T, 1 / len(self._env), relative=TINY).whitener()
-        within = np.sum((whitener.astype(np.float32) @ weighted @ x.T) ** 2, 0)
+        white = whitener.astype(np.float32) @ weighted
+        within = np.concatenate([np.sum((white @ x[some].T) ** 2, 0) for some in tiles(len(x))])
         chance = (len(features) + len(self.sizes)) / len(self._env)
         spanned = np.clip((between + within - chance) / max(1 - chance, TINY), 0, 1)
         directions = (~own).any(1).sum() + spanned[[p for _, parents in families for p in parents]].sum()

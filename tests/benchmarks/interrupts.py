@@ -3,7 +3,7 @@
 Each large job of `interfaces`, and a few on far larger inputs, runs over and over under a pseudo-terminal, with
 the line's delay cut short unless it is a command. It gets SIGINT once the line shows. A second, whole run finds the
 longest stretch in which Python could not have answered a signal.
-Arrow's CSV parser counts as deaf, but answers SIGINT itself.
+Arrow's CSV parser counts as deaf, but answers SIGINT itself. `tests.benchmarks.notebook` does the same in a kernel.
 """
 
 import json
@@ -51,6 +51,9 @@ def huge(folder):
         "read 500,000 edges": lambda: ikl.read_graph(folder / "huge.json"),
         "sample 100 million values": lambda: model.sample(1_000_000),
         "exact, 20,000 nodes": growth.case("Exact Gaussian", **growth.BASE | {"nodes": 20_000}),
+        "a covariance of 4,000 columns": growth.case(
+            "Gaussian", **growth.BASE | {"nodes": 4000, "rows": 1700}
+        ),
     }
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import ikl
-from ikl.backends import registry
+from ikl.backends import dense, registry
 from ikl.backends.gaussian import design, moments
 from tests.benchmarks import gaussian_study as study
 from tests.worlds import complete_dag, edited, gaussian_world
@@ -226,6 +226,7 @@ def test_negative_zero_is_the_state_zero():
 def test_fewer_rows_than_columns_give_the_same_covariances_associations_and_refusals(monkeypatch):
     monkeypatch.setattr(moments, "BUDGET", 0)
     monkeypatch.setattr(design, "STRIP", 500)
+    monkeypatch.setattr(dense, "TILE", 16)
     envs = gaussian_world(np.random.default_rng(1), 70, 2, 1.0, kinds=["shift"])[1].sample(20)
     backend = registry.estimator(envs, "gaussian")
     names = list(backend.layout.variables)

@@ -1,8 +1,11 @@
 """Rows as a matrix of numbers, and the columns that make a Gaussian score meaningless."""
 
-import numpy as np
-from scipy.linalg import solve_triangular
+from contextlib import suppress
+from itertools import product
 
+import numpy as np
+
+from ikl.backends.dense import gram, tiles, whitener
 from ikl.backends.rows import Rows
 from ikl.core.errors import IKLError
 from ikl.core.names import listing
@@ -44,34 +47,37 @@ def strips(width: int) -> list[slice]:
     return [slice(start, min(start + step, width)) for start in range(0, width, step)]
 
 
-def gram(x: np.ndarray) -> np.ndarray:
-    """`x @ x.T`, in strips, so that Ctrl-C is heard between them."""
-    products = np.empty((len(x), len(x)), x.dtype)
-    for strip in strips(len(x)):
-        rest = slice(strip.stop, None)
-        products[strip, strip] = x[strip] @ x[strip].T
-        products[strip, rest] = block = x[strip] @ x[rest].T
-        products[rest, strip] = block.T
-    return products
-
-
 def _scales(variances: np.ndarray) -> np.ndarray:
     return 1 / np.where(variances > 0, np.sqrt(variances), np.inf)
 
 
+def associations(within: np.ndarray, ridge: float) -> np.ndarray:
+    """Partial correlations find the neighbours, and plain ones those that a common child hides. Their sizes, added."""
+    correlation = correlations(within)
+    np.fill_diagonal(correlation, 1 + ridge)
+    white = whitener(correlation).T
+    white *= _scales(np.vecdot(white, white))[:, None]
+    return _added(gram(white), within)
+
+
 def wide_associations(centred: np.ndarray, within: np.ndarray, ridge: float) -> np.ndarray:
-    """The sizes of partial correlations, plus a tenth of the plain ones', for fewer rows than columns.
+    """`associations` for fewer rows than columns.
 
     With Z the standardised columns, (ZZ' + ridge)⁻¹ is I - Z (Z'Z + ridge)⁻¹ Z' up to a factor.
     """
     z = (centred * _scales(np.vecdot(centred, centred))[:, None]).astype(np.float32)
-    factor = np.linalg.cholesky(gram(z.T) + np.diag(np.full(z.shape[1], ridge, np.float32)))
-    white = np.vstack([solve_triangular(factor, z[strip].T, lower=True).T for strip in strips(len(z))])
+    lower, white = whitener(gram(z.T) + np.diag(np.full(z.shape[1], ridge, np.float32))), np.empty_like(z)
+    for columns, rows in product(tiles(len(z)), tiles(len(lower))):
+        white[columns, rows] = z[columns, : rows.stop] @ lower[rows, : rows.stop].T
     white *= _scales(1 - np.vecdot(white, white))[:, None]
-    found, scales = gram(white), _scales(within.diagonal())
-    for row, covariances, scale in zip(np.abs(found, found), within, scales):
-        row += np.abs(covariances) * scales * (scale / 10)
-    return found
+    return _added(gram(white), within)
+
+
+def _added(partials: np.ndarray, within: np.ndarray) -> np.ndarray:
+    scales = _scales(within.diagonal())
+    for row, covariances, scale in zip(partials, within, scales):
+        row[:] = np.abs(row) + np.abs(covariances) * scales * (scale / 10)
+    return partials
 
 
 def correlations(covariance: np.ndarray) -> np.ndarray:
@@ -81,6 +87,22 @@ def correlations(covariance: np.ndarray) -> np.ndarray:
     correlation = covariance / scale / scale[:, None]
     np.fill_diagonal(correlation, 1)
     return correlation
+
+
+def _determined(within: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """Some columns that a linear equation ties together in all the data, or none."""
+
+    def whitened(ridge: float) -> np.ndarray:
+        total = correlations(within + gram(means.T) / len(means))
+        np.fill_diagonal(total, 1 + ridge)
+        return whitener(total)
+
+    with suppress(np.linalg.LinAlgError):
+        if whitened(0).diagonal().max() < 1e6:
+            return np.zeros(0, int)
+    white = whitened(1e-9)
+    equation = np.abs(white[white.diagonal().argmax()])  # the residual of the best predicted column
+    return np.flatnonzero(equation > 1e-4 * np.linalg.norm(equation))
 
 
 def refuse_copies(rows: Rows, means: np.ndarray, within: np.ndarray) -> None:
@@ -100,13 +122,7 @@ def refuse_copies(rows: Rows, means: np.ndarray, within: np.ndarray) -> None:
             tied = strip.start + np.sort([copied[0], part[copied[0]].argmax()])
             break
     if not len(tied) and rows.sizes.sum() > 2 * len(names):
-        total = correlations(within + means.T @ means / len(means))
-        try:
-            sound = np.linalg.cholesky(total).diagonal().min() > 1e-6
-        except np.linalg.LinAlgError:
-            sound = False
-        if not sound:
-            tied = np.flatnonzero(np.abs(np.linalg.eigh(total)[1][:, 0]) > 1e-4)
+        tied = _determined(within, means)
     if len(tied):
         raise IKLError(
             f"The columns {listing(names[i] for i in tied)} determine one another: one is a copy or an exact "

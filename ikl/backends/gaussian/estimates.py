@@ -22,7 +22,7 @@ from scipy.linalg import solve_triangular
 from scipy.special import digamma
 
 from ikl.backends.base import SampleBackend
-from ikl.backends.gaussian.design import DummyCoder, correlations, refuse_copies, wide_associations
+from ikl.backends.gaussian.design import DummyCoder, associations, refuse_copies, wide_associations
 from ikl.backends.gaussian.model import GaussianModel
 from ikl.backends.gaussian.moments import FetchedMoments, WholeMoments, measure
 from ikl.backends.gaussian.regression import Regression, batches, inverse, regress
@@ -213,10 +213,7 @@ class GaussianEstimates(GaussianStatistics, SampleBackend):
         if self.design.width > self.rows.sizes.sum():
             centred = np.hstack([rows / np.sqrt(rows.shape[1]) for rows in self.centred])
             return wide_associations(centred, self.moments.within, ridge)[:count, :count]
-        correlation = correlations(self.moments.within)
-        partials = correlations(np.linalg.inv(correlation + ridge * np.eye(len(correlation))))
-        # Partial correlations find the neighbours, and plain ones those that a common child hides.
-        return (np.abs(partials) + np.abs(correlation) / 10)[:count, :count]
+        return associations(self.moments.within, ridge)[:count, :count]
 
     def prefetch(self, parents: Sequence[Sequence[int]]) -> None:
         families = [(node, tuple(near)) for node, near in enumerate(parents)]

@@ -8,7 +8,8 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.sparse import csr_array
 
-from ikl.backends.gaussian.design import DummyCoder, gram
+from ikl.backends.dense import gram
+from ikl.backends.gaussian.design import DummyCoder
 from ikl.backends.gaussian.regression import BATCH
 from ikl.backends.rows import Rows
 from ikl.core.errors import IKLError
@@ -292,7 +293,7 @@ def _summarise(design: DummyCoder, whole: bool, env: int, block: np.ndarray) -> 
     centred = values - values[:, :1]
     mean = centred.mean(1)
     centred -= mean[:, None]
-    squares = centred @ centred.T if whole else np.einsum("ij,ij->i", centred, centred)
+    squares = gram(centred) if whole else np.einsum("ij,ij->i", centred, centred)
     return values.shape[1], values[:, 0] + mean, squares, np.stack([values.max(1), -values.min(1)])
 
 
@@ -320,8 +321,7 @@ def _scaled(
 
 
 def _products(scaled: Callable[[int, np.ndarray], np.ndarray], env: int, block: np.ndarray) -> np.ndarray:
-    centred = scaled(env, block)
-    return centred @ centred.T
+    return gram(scaled(env, block))
 
 
 def _fetch(
@@ -351,4 +351,4 @@ def pair_products(centred: np.ndarray, first: np.ndarray, second: np.ndarray) ->
                 for i in range(0, len(first), 256)
             ]
         )
-    return (centred @ centred.T)[first, second]
+    return gram(centred)[first, second]
