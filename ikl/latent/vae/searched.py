@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
+from ikl.backends.workers import one_thread
 from ikl.core.progress import progress
 from ikl.latent.cells import Screen
 from ikl.latent.structure import agreement, checks, restarts
@@ -59,6 +60,7 @@ class Searched(Recipe):
     estimates: Arrays
     facts: dict[str, Any]
 
+    @one_thread()
     def search(self, problem: restarts.Problem, run: Run) -> list[Arrays]:
         """The restarts, best first. Each says whether it is `tied` with the best.
 
@@ -75,6 +77,7 @@ class Searched(Recipe):
         run.best_epoch = order[0]
         return [results[k] | {"tied": np.array(place < tied)} for place, k in enumerate(order)]
 
+    @one_thread()
     def conclude(
         self,
         results: list[Arrays],
