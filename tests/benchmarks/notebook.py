@@ -22,7 +22,7 @@ JOBS = {
     "counts": "work = case('Counts', **BASE | {'nodes': 600, 'rows': 2000})",
     "Gaussian": "work = case('Gaussian', **BASE | {'nodes': 6000})",
     "a huge covariance": "work = case('Gaussian', **BASE | {'nodes': 5000, 'rows': 1100})",
-    "VAE": "cells = ikl.latent.random_world(8, 300).data(3000)\n"
+    "VAE": "cells = ikl.latent.random_world(8, 300).data(3000)[0]\n"
     "work = lambda: ikl.latent.DiscrepancyVAE(8).fit(cells, 'perturbation', 'ctrl')",
 }
 SMALL = "case('Nonlinear', **BASE)()[0]['ikl'].sum()"
