@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -176,6 +177,9 @@ def separate(
     given, options = with_totals(list(sources.values()), options)
     ready, clean = dict(zip(sources, given)), None
     loaders: list[Loader] = []
+    hit = {
+        None: as_names(chain.from_iterable(targets.values()))
+    }  # each once, since every loader reads them all
     for name, source in zip(sources, given):
         if not isinstance(source, TableSource):
             continue
@@ -188,7 +192,7 @@ def separate(
             here = tuple(filter(Names(options.renamed(source.columns)).__contains__, here))
         if isinstance(source, Frame) and source.frame.empty:
             checked(name, source.frame)
-        loader = Loader(source, replace(options, categorical=here), targets, labelled=False)
+        loader = Loader(source, replace(options, categorical=here), hit, labelled=False)
         loader.infer_types(loaders[0].schema if loaders else None)
         ready[name] = loader.tables({(): name}).get(name, loader.head.iloc[:0])
         loaders.append(loader)
