@@ -6,6 +6,7 @@ from itertools import compress, starmap
 import numpy as np
 
 from ikl.backends.layout import Family
+from ikl.core.collector import collector_paused
 from ikl.core.graph import Graph
 from ikl.core.held_out import Training
 from ikl.core.model import Model
@@ -167,17 +168,17 @@ def _suspects(scorer: Scorer, families: list[Family]) -> Sequence[Sequence[int]]
     return list(map(sorted, linked))
 
 
+@collector_paused()
 def _worth(
     scorer: Scorer, larger: list[Family], smaller: list[Family], own: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """What one more parent saves where it is observed, and the p-value that it saves nothing."""
     layout, backend = scorer.layout, scorer.sampled
     seen, targeted = layout.observes(larger), own[[node for node, _ in larger]]
-    sums = []
+    sums, usual = [], (seen & (targeted == layout.targeted(larger))).all(1).tolist()
     for at, (big, small) in enumerate(zip(larger, smaller)):
         # Both are fitted and scored in the same environments.
-        usual = seen[at].all() and (targeted[at] == layout.targets[big[0]]).all()
-        masks = () if usual else (targeted[[at]], seen[[at]], seen[[at]] & ~targeted[[at]])
+        masks = () if usual[at] else (targeted[[at]], seen[[at]], seen[[at]] & ~targeted[[at]])
         sums.append([Cells([small], 1, *masks), Cells([big], -1, *masks)])
     terms = Terms(scorer, sums, "pooled")
     nats = np.where(seen.any(1), terms.values, np.nan)

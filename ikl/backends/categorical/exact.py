@@ -18,6 +18,7 @@ from ikl.backends.categorical.elimination import afford
 from ikl.backends.categorical.inference import BayesNet
 from ikl.backends.categorical.model import CategoricalModel, Table
 from ikl.backends.layout import Family, Fit, Layout, Pool
+from ikl.core.collector import collector_paused
 from ikl.core.environments import Environments
 from ikl.core.errors import IKLError
 from ikl.core.model import Model
@@ -89,6 +90,7 @@ class ExactCategorical(Backend):
         return self._gather([network.joint(family) for network in self._networks])
 
     @cached_property
+    @collector_paused()
     def _own_entropies(self) -> np.ndarray:
         """H_e(node | its true parents), variable by environment."""
         parts = []
@@ -132,6 +134,7 @@ class ExactCategorical(Backend):
         (above, below), given = self._relatives[family[0]], as_mask(family[1])
         return not (above & ~given or below & given)
 
+    @collector_paused()
     def _compute(self, families: Sequence[Family], fit: Fit) -> None:
         """Fill in the entropies and cross-entropies that are not known yet."""
         weights, crosses, general = self.layout.weights(fit), self._crosses[fit], []
