@@ -21,10 +21,16 @@ def standardised(x: np.ndarray, weights: np.ndarray | None = None, floor: float 
     return x
 
 
-def quadratics(x: np.ndarray) -> np.ndarray:
+def quadratics(x: np.ndarray, dtype: type = float) -> np.ndarray:
     """The monomials 1, x_i and x_i x_j for i ≤ j."""
-    padded = np.vstack([np.ones(x.shape[1]), x])
-    return np.concatenate([row * padded[i:] for i, row in enumerate(padded)])
+    start = len(x) + 1
+    result: np.ndarray = np.empty((start * (start + 1) // 2, x.shape[1]), dtype)
+    result[0], result[1:start] = 1, x
+    for i, row in enumerate(x):
+        stop = start + len(x) - i
+        np.multiply(row, x[i:], out=result[start:stop], dtype=dtype)
+        start = stop
+    return result
 
 
 def cosines(x: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:

@@ -4,6 +4,7 @@ Threads would gain nothing: a fit is thousands of short numpy calls, between whi
 process starts in milliseconds and has the data already. Only Linux forks safely, so elsewhere the work stays here.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -13,11 +14,11 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, TypeVar
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
 from threadpoolctl import ThreadpoolController
@@ -26,8 +27,8 @@ T = TypeVar("T")
 MOST = 8  # processes. Each keeps caches of its own.
 WORTH = 0.1  # seconds of work, done and in sight, from which processes are started
 IDLE = 2.0  # seconds without work after which they end
+AHEAD = 128  # results that may wait for an earlier one
 
-_shared: Any = None  # in a worker: what it was forked with
 _started: "WeakSet[Workers]" = WeakSet()
 
 
@@ -43,9 +44,10 @@ class Workers:
     """Calls functions on one `shared` value: here until that has taken a while, and then in processes."""
 
     def __init__(self, shared: Any) -> None:
-        self._shared, self._spent, self._users = shared, 0.0, 0
-        self._pool: ProcessPoolExecutor | None = None
-        self._lock, self._idle = threading.Lock(), threading.Timer(IDLE, self._close)
+        self._shared, self._spent = shared, 0.0
+        self._pool: dict[Connection, BaseProcess] = {}
+        self._lock = threading.Lock()  # held by the one map that has the processes
+        self._used = 0.0  # when that last ended
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Workers, (self._shared,)
@@ -56,7 +58,8 @@ class Workers:
         while left:
             # Even one item goes to workers that are there, since their caches are warm.
             if (self._pool or (len(left) > 1 and self._spent + took * len(left) > WORTH)) and cores() > 1:
-                with suppress(BrokenProcessPool, OSError):  # short of memory, say: the rest is done here
+                # If a worker fails, the rest is done here, where any error of the function has its traceback.
+                with suppress(EOFError, OSError):
                     yield from self._apart(function, left)
                 yield from (_alone(function, self._shared, item) for item in left)
                 return
@@ -67,36 +70,68 @@ class Workers:
             yield result
 
     def _apart(self, function: Callable[[Any, Any], T], left: deque[Any]) -> Iterator[T]:
-        """An item leaves the queue once its result is there."""
-        running: deque[Future[T]] = deque()
-        for other in [] if self._pool else list(_started):  # so that idle processes do not pile up
+        """An item leaves the queue once its result is there. An executor's threads would cost more than a small fit."""
+        if not self._lock.acquire(blocking=False):
+            return
+        busy: dict[Connection, int] = {}
+        try:
+            free, ready, sent, done = list(self._pool or self._fork()), dict[int, T](), 0, 0
+            while left:
+                # Only a free worker is written to, so neither side can block on a full pipe.
+                while free and sent - done < min(len(left), AHEAD):
+                    pipe = free.pop()
+                    busy[pipe] = sent
+                    pipe.send((function, left[sent - done]))
+                    sent += 1
+                if done in ready:
+                    left.popleft()
+                    yield ready.pop(done)
+                    done += 1
+                    continue
+                for pipe in cast(list[Connection], wait(list(busy))):
+                    ready[busy[pipe]] = pipe.recv()
+                    del busy[pipe]
+                    free.append(pipe)
+        finally:
+            if busy:  # their results are not wanted any more
+                self._stop()
+            self._used = time.monotonic()
+            self._lock.release()
+
+    def _fork(self) -> dict[Connection, BaseProcess]:
+        for other in list(_started):  # so that idle processes do not pile up
             other._close()
         _started.add(self)
-        with self._lock:
-            self._idle.cancel()
-            pool = self._pool = self._pool or _forked(self._shared)
-            self._users += 1
-        try:
-            while left:
-                while len(running) < min(len(left), 16 * MOST):  # which bounds the results that wait
-                    running.append(pool.submit(_call, function, left[len(running)]))
-                result = running.popleft().result()
-                left.popleft()
-                yield result
-        finally:
-            for future in running:
-                future.cancel()
-            with self._lock:
-                self._users -= 1
-                self._idle = threading.Timer(IDLE, self._close)
-                self._idle.daemon = True
-                self._idle.start()
+        threading.Thread(target=self._close_when_idle, daemon=True).start()
+        # Python warns of locks that other threads may hold. The workers only compute, and take none.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning), one_thread():
+            for _ in range(cores()):
+                ours, theirs = multiprocessing.Pipe()
+                process = multiprocessing.get_context("fork").Process(
+                    None, _serve, args=(self._shared, theirs), daemon=True
+                )
+                with theirs:
+                    process.start()
+                self._pool[ours] = process
+        return self._pool
+
+    def _close_when_idle(self) -> None:
+        while self._pool or self._lock.locked():
+            time.sleep(IDLE / 4)
+            if time.monotonic() - self._used > IDLE:
+                self._close()
 
     def _close(self) -> None:
-        with self._lock:
-            if self._pool and not self._users:
-                self._pool.shutdown(cancel_futures=True)
-                self._pool, self._spent = None, 0.0
+        if self._lock.acquire(blocking=False):
+            self._stop()
+            self._lock.release()
+
+    def _stop(self) -> None:
+        pool, self._pool, self._spent = self._pool, {}, 0.0
+        for pipe, process in pool.items():
+            process.kill()
+            process.join()
+            pipe.close()
 
 
 @cache
@@ -116,19 +151,16 @@ def _alone(function: Callable[[Any, Any], T], shared: Any, item: Any) -> T:
         return function(shared, item)
 
 
-def _forked(shared: Any) -> ProcessPoolExecutor:
-    pool = ProcessPoolExecutor(cores(), multiprocessing.get_context("fork"), _start, (shared,))
-    # Python warns of locks that other threads may hold. The workers only compute, and take none.
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning), one_thread():
-        pool.submit(int)  # the first task starts them all
-    return pool
-
-
-def _start(shared: Any) -> None:
-    global _shared
-    _shared = shared
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then cancels what is left
+def _serve(shared: Any, pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends the workers
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    gc.freeze()  # or a collection would copy every page that holds one of the parent's objects
+    # Once glibc has freed a block this large, it keeps smaller ones and need not map them anew.
+    bytes(30 << 20)
+    with suppress(Exception):
+        while True:
+            function, item = pipe.recv()
+            pipe.send(function(shared, item))
 
 
 def _end_with_parent() -> None:
@@ -136,7 +168,3 @@ def _end_with_parent() -> None:
     assert parent is not None
     parent.join()
     os._exit(1)
-
-
-def _call(function: Callable[[Any, Any], T], item: Any) -> T:
-    return function(_shared, item)

@@ -10,9 +10,10 @@ from scipy import stats
 
 import ikl
 from ikl.backends.nonlinear import backend as module
+from ikl.backends.nonlinear import corrections
 from ikl.backends.nonlinear.backend import Nonlinear
 from ikl.backends.nonlinear.noise import Noise, blend
-from ikl.backends.nonlinear.smoother import Smoother
+from ikl.backends.nonlinear.smoother import LINES, Smoother
 from ikl.backends.workers import Workers
 from ikl.scoring.linear_term import _Residuals
 from tests.benchmarks.nonlinear_worlds import KINDS, world
@@ -38,11 +39,11 @@ def test_held_out_predictions_equal_refits():
     x, weights, bounds = rng.normal(3, 2, (3, 60)), rng.random(60), np.array([0, 25, 25, 40, 60])
     y = x[0] - x[1] + x[2] + rng.normal(size=60)
     smoother = Smoother(weights, bounds, 60)
+    smoother.add({LINES: x[1:]})
     smoother.add({("a",): x[:1]})
-    smoother.add({("b",): x[1:]}, each=True)
     fit = smoother.fit(y, smoother.blocks)
     variances = np.cov(x, aweights=weights, ddof=0).diagonal()
-    ridge = np.diag([0, *variances * [fit.penalties[name,] for name in "abb"]])
+    ridge = np.diag([0, *variances * [fit.penalties[name] for name in (("a",), LINES, LINES)]])
     design = np.vstack([np.ones(60), x])
     for start, stop in pairwise(bounds):
         others = weights * ((np.arange(60) < start) | (np.arange(60) >= stop))
@@ -495,3 +496,35 @@ def test_names_of_states_are_nothing():
     y = state % 2 * x + rng.normal(size=500)
     one, other = (np.array(list(names))[state] for names in ("abcd", "zmay"))
     assert (loss(y, one, x), loss(one, y, x)) == (loss(y, other, x), loss(other, y, x))
+
+
+SLIGHT = {
+    "mean": lambda x, noise: x + noise + 0.25,
+    "slope": lambda x, noise: 1.25 * x + noise,
+    "curve": lambda x, noise: x + noise + 0.2 * (x * x - 1),
+    "spread": lambda x, noise: x + noise * np.exp(0.2 * x),
+    "skew": lambda x, noise: x + (np.exp(0.4 * noise) - 1.083) / 0.451,
+    "modes": lambda x, noise: x + 0.95 * np.sign(noise) + 0.3 * np.roll(noise, 1),
+}
+
+
+@pytest.mark.parametrize("kind", SLIGHT)
+def test_large_environments_skip_only_corrections_that_gain_nothing(kind, monkeypatch):
+    x, noise = np.random.default_rng(0).normal(size=(2, 10, 1500))
+    y = np.vstack([x[:9] + noise[:9], SLIGHT[kind](x[9], noise[9])])
+
+    def terms():
+        made, family = backend({e: {"x": x[e], "y": y[e]} for e in range(10)}).quick, [(1, (0,))]
+        return (made.cross_entropies(family, "pooled") - made.entropies(family, np.ones((1, 10), bool)))[0]
+
+    screened = terms()
+    monkeypatch.setattr(corrections, "SCREENED", np.inf)
+    assert screened[9] > 0.01
+    np.testing.assert_allclose(screened, terms(), atol=0.003)
+
+
+def test_rough_fits_seldom_favour_a_needless_parent():
+    made = backend({"obs": np.random.default_rng(0).normal(size=(20_000, 12))})
+    pairs = [(i, j) for i in range(12) for j in range(12) if i != j]
+    without = made.approximate_losses([(i, ()) for i, _ in pairs])
+    assert np.mean(made.approximate_losses([(i, (j,)) for i, j in pairs]) < without) < 0.05

@@ -48,6 +48,25 @@ def test_a_lost_worker_loses_no_result_and_an_error_is_raised(two):
         list(workers.Workers(0).map(power, [1, -1, 2]))
 
 
+def test_a_map_inside_another_or_after_an_abandoned_one_gets_its_own_results(two):
+    pool = workers.Workers(2)
+    outer = pool.map(power, range(50))
+    assert next(outer)[0] == 1 and [value for value, _ in pool.map(power, [3, 4])] == [8, 16]
+    assert next(outer)[0] == 2
+    outer.close()
+    values, places = zip(*pool.map(power, [5, 6, 7]))
+    assert values == (32, 64, 128) and os.getpid() not in places
+
+
+def repeated(times, item):
+    return item * times
+
+
+def test_large_items_and_results_block_no_pipe(two):
+    items = [bytes([k]) * 3_000_000 for k in range(6)]
+    assert list(workers.Workers(2).map(repeated, items)) == [item * 2 for item in items]
+
+
 def test_one_thread_means_one_process(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setattr(workers, "WORTH", -1)

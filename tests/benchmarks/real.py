@@ -89,6 +89,7 @@ def _run(checkout, *arguments):
             time.perf_counter(),
             {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")},
         )
+        variables.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is not compiled on each import
         variables["PYTHONPATH"] = str(checkout)
         done = subprocess.run(
             [sys.executable, *map(str, arguments)], cwd=empty, env=variables, capture_output=True, check=True

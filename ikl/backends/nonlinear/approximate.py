@@ -24,14 +24,17 @@ def approximate_losses(table: FoldedRows, families: Sequence[Family]) -> list[fl
         sets, targets = [parents + table.covariates for _, parents in some], table.targets[node]
         total = np.zeros(len(sets))
         if count := int(np.count_nonzero(~targets)):
-            each = max(SHARED // _rounded(count), 2)
-            total += count * table.rough.get(each, partial(_everywhere, table, each)).within(~targets).losses(
-                node, sets
-            )
+            total += count * table.rough_parts.get(node, partial(_untargeted, table, node)).losses(node, sets)
         for env in np.flatnonzero(targets & ~table.fixed[node]).tolist():
             total += table.rough.get((env,), partial(_in_one, table, env)).losses(node, sets)
         losses += (total / len(targets)).tolist()
     return losses
+
+
+def _untargeted(table: FoldedRows, node: int) -> RoughFits:
+    envs = ~table.targets[node]
+    each = max(SHARED // _rounded(int(envs.sum())), 2)
+    return table.rough.get(each, partial(_everywhere, table, each)).within(envs)
 
 
 def _rounded(count: int) -> int:

@@ -3,6 +3,8 @@
 import copy
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise, starmap
+from math import ceil
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from ikl.backends.base import CHUNK, SampleBackend
 from ikl.backends.layout import Family, Fit, Pool, rule
 from ikl.backends.nonlinear.approximate import approximate_losses, associations
 from ikl.backends.nonlinear.changes import change_p_values, dependence_p_values
-from ikl.backends.nonlinear.fits import Fits, Job
+from ikl.backends.nonlinear.fits import Fits, Job, longest_first
 from ikl.backends.nonlinear.residuals import normal_scores
 from ikl.backends.nonlinear.table import FoldedRows, Thinned
 from ikl.backends.rows import Rows
@@ -131,24 +133,31 @@ class Nonlinear(SampleBackend):
 
     def residuals(self, families: Sequence[Family], own: np.ndarray) -> list[np.ndarray]:
         table, alone = self._table, self._own(families, own)[1]
-        slots = {
-            self._fits.pooled(family): [(f, np.flatnonzero(~own[f, table.env]))]
-            for f, family in enumerate(families)
+        places = [where[at] for where, at in zip(table.places, self.rows.subsample_positions)]
+        every = np.concatenate(places)
+        env, spans = table.env[every], list(starmap(slice, pairwise(np.cumsum([0, *map(len, places)]))))
+        slots: dict[Job, list[tuple[int, np.ndarray | slice]]] = {
+            self._fits.pooled(family): [(f, ~own[f, env])] for f, family in enumerate(families)
         }
         for f, e in np.argwhere(own).tolist():
-            slots.setdefault((families[f], e if alone[f, e] else None), []).append((f, table.rows_of(e)))
-        scores = np.empty((len(families), len(table.env)), np.float32)
-        for (job, cells), fit in zip(slots.items(), self._fits.whole(list(slots)), strict=True):
+            slots.setdefault((families[f], e if alone[f, e] else None), []).append((f, spans[e]))
+        scores = np.empty((len(families), len(every)), np.float32)
+        for ((_, source), cells), fit in zip(slots.items(), self._fits.whole(list(slots)), strict=True):
             for f, at in cells:
-                mine = fit.residuals if isinstance(job[1], int) else fit.residuals[:, at]
-                scores[f, at] = normal_scores(mine, bool(table.response(families[f][0]).scales))
-        return [scores[:, where[at]] for where, at in zip(table.places, self.rows.subsample_positions)]
+                rows = every[at]
+                if isinstance(source, int):
+                    rows = np.searchsorted(table.rows_of(source), rows)
+                scores[f, at] = normal_scores(fit.residuals.take(rows, 1), fit.continuous)
+        return [scores[:, span] for span in spans]
 
     def changes(self, families: Sequence[Family]) -> np.ndarray:
         new = [family for family in dict.fromkeys(families) if family not in self._changes]
-        fits = self._fits.whole(self._shared(new, "pooled"))
-        tasks = [(family, fit.residuals) for family, fit in zip(new, fits, strict=True)]
-        self._changes.update(zip(new, self._fits.run(_changes, tasks, "Testing"), strict=True))
+        jobs = longest_first(self._shared(new, "pooled"))
+        tasks = [
+            (family, fit.residuals) for (family, _), fit in zip(jobs, self._fits.whole(jobs), strict=True)
+        ]
+        found = self._fits.run(_changes, tasks, "Testing")
+        self._changes.update(zip((family for family, _ in jobs), found, strict=True))
         return np.array([self._changes[f] for f in families]).reshape(len(families), len(self.rows.sizes))
 
     def may_gain(self, families: Sequence[Family], parents: Sequence[int]) -> np.ndarray:
@@ -165,12 +174,14 @@ class Nonlinear(SampleBackend):
         ]
         for at, found in zip(asked.values(), self._fits.run(_dependences, tasks, "Testing"), strict=True):
             p_values[at] = found
-        # With few rows, luck in the choice of terms parts two fits by more than their rows show.
-        suspects = np.flatnonzero(~(p_values > SUSPECT))
+        # A pair that is asked about from both ends needs a full fit only at the more promising one.
+        ends = sorted(np.flatnonzero(~(p_values > SUSPECT)).tolist(), key=saved.__getitem__)
+        suspects = list({frozenset((families[at][0], parents[at])): at for at in ends}.values())
         without, with_it = (
-            self.losses([some[at] for at in suspects.tolist()], "pooled") for some in (families, larger)
+            self.losses([some[at] for at in suspects], "pooled") for some in (families, larger)
         )
-        return np.isin(np.arange(len(families)), suspects[without - with_it > self._luck])
+        # With few rows, luck in the choice of terms parts two fits by more than their rows show.
+        return np.isin(np.arange(len(families)), np.array(suspects)[without - with_it > self._luck])
 
     def sizes(self, families: Sequence[Family]) -> np.ndarray:
         """A nominal count, since a fit picks its own smoothness: four per continuous parent."""
@@ -197,7 +208,9 @@ class Nonlinear(SampleBackend):
 
     def approximate_losses(self, families: Sequence[Family]) -> np.ndarray:
         new = sorted(set(families) - self._approximations.keys())
-        batches = [new[start : start + BATCH] for start in range(0, len(new), BATCH)]
+        # A search waits for each answer, so even a few families are shared out, and evenly.
+        size = max(ceil(len(new) / max(2 * ceil(len(new) / (2 * BATCH)), 1)), 3)
+        batches = [new[start : start + size] for start in range(0, len(new), size)]
         for batch, losses in zip(
             batches, self._fits.run(approximate_losses, batches, "Searching"), strict=True
         ):

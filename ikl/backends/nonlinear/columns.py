@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ LOW = 4  # functions of one parent in an interaction
 LEVELS = 64  # a categorical parent's rarer states share one effect
 ATOM = 0.1  # the share of rows that gives a tied value a probability of its own
 ATOMS = 8
+JUDGED = 500  # rows of a typical environment that pick a scale
 PILED = 3  # times as dense as the next rows
 
 
@@ -87,14 +88,18 @@ class Response:
 
 def rescaled(x: np.ndarray, env: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """The log or asinh, with its log-Jacobian, that makes the environments most Gaussian; None if none helps."""
+    step = max(int(np.median(np.bincount(env))) // JUDGED, 1)
+    step = step if np.ptp(x) < 2 * np.ptp(x[::step]) else 1  # a wild value must be seen
+    some, env = x[::step], env[::step]
     size = np.bincount(env)
-    varies = (size > 4) & (_variances(x, env, size) > 1e-20 * np.mean(x * x))
+    varies = (size > 4) & (_variances(some, env, size) > 1e-20 * np.mean(some * some))
     if not varies.any():
         return None
-    typical = np.median(np.abs(x[x != 0]))
-    options = [_asinh(x, unit) for unit in (typical, typical / 8)]
+    typical = np.median(np.abs(some[some != 0]))
+    options: list[Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]]
+    options = [partial(_asinh, unit=unit) for unit in (typical, typical / 8)]
     if (x > 0).all() or (x < 0).all():
-        options.append((np.sign(x) * np.log(np.abs(x)), -np.log(np.abs(x))))
+        options.append(_log)
 
     counted = varies[env].astype(float)
 
@@ -102,9 +107,14 @@ def rescaled(x: np.ndarray, env: np.ndarray) -> tuple[np.ndarray, np.ndarray] | 
         spread = np.log(_variances(values, env, size)[varies] + 1e-300) / 2
         return float((spread @ size[varies] - jacobian @ counted) / size[varies].sum())
 
-    losses = [loss(*option) for option in options]
+    losses = [loss(*option(some)) for option in options]
     best = int(np.argmin(losses))
-    return options[best] if losses[best] < loss(x, np.zeros(len(x))) - 0.06 else None
+    return options[best](x) if losses[best] < loss(some, np.zeros(len(some))) - 0.06 else None
+
+
+def _log(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    logs = np.log(np.abs(x))
+    return np.sign(x) * logs, -logs
 
 
 def _asinh(x: np.ndarray, unit: float) -> tuple[np.ndarray, np.ndarray]:
@@ -157,6 +167,8 @@ def measured_response(x: np.ndarray, env: np.ndarray, held: np.ndarray, rng: np.
     classes, offset = np.zeros(len(x), np.int16), np.zeros(len(x))
     if not free.any():
         return Response(classes, free, [], offset, held)
+    if np.count_nonzero(free) > 1 and np.diff(np.sort(x[free])).all():  # no ties, as is usual
+        return Response(classes, free, _scales(x, x, env, free), offset, held)
     values, which, counts = np.unique(x[free], return_inverse=True, return_counts=True)
     atoms = _atoms(which, counts, env[free])
     place = np.full(len(values), len(atoms))

@@ -33,6 +33,7 @@ class Conditional:
 
     log_density: np.ndarray
     residuals: np.ndarray
+    continuous: bool  # whether the residuals begin with a continuous part's
     predictions: Predictions | None = None
     hints: np.ndarray | None = None  # of corrections: the nats in all that each environment could gain
 
@@ -69,9 +70,17 @@ class Scores:
 
 
 def fit_conditional(
-    table: FoldedRows, family: Family, at: np.ndarray, weights: np.ndarray, straight: bool = False
+    table: FoldedRows,
+    family: Family,
+    at: np.ndarray,
+    weights: np.ndarray,
+    straight: bool = False,
+    plain: bool = False,
 ) -> Conditional:
-    """Cross-fit a family to the weighted rows at the sorted positions `at`: with lines alone, if `straight`."""
+    """Cross-fit a family to the weighted rows at the sorted positions `at`: with lines alone, if `straight`.
+
+    A `plain` fit spares the slowest parts.
+    """
     node, parents = family[0], family[1] + table.covariates
     response = table.response(node)
     scores, free, classes = Scores(response.offset[at]), ~response.held[at], response.classes[at]
@@ -90,13 +99,15 @@ def fit_conditional(
             (stretched, root), jacobian = stretch(scales[0][0]), scales[0][1]
             scores.add_continuous(rows, jacobian - np.log(np.pi * root * root), stretched, root)
         else:
-            design = ModelMatrix(table, parents, used, weights[rows], straight)
+            design = ModelMatrix(table, parents, used, weights[rows], straight, plain=plain)
             density, fit, mixture = continuous_density(node, design, scales)
             scores.add_continuous(rows, density, fit.noise.stretched, fit.noise.root)
             mean[rows], log_scale[rows] = fit.mean.held_out, fit.scale.held_out if fit.scale else 0
             best = [y is fit.y for y, _ in scales].index(True)
     predictions = Predictions(logits, mean, log_scale, best, mixture)
-    return Conditional(scores.log_density.astype(np.float32), scores.residuals(), predictions)
+    return Conditional(
+        scores.log_density.astype(np.float32), scores.residuals(), bool(response.scales), predictions
+    )
 
 
 def _chance(

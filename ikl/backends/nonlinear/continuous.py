@@ -12,7 +12,6 @@ from ikl.backends.nonlinear.location import Located, Scale, locate, reweighted
 from ikl.backends.nonlinear.mixture import Mixture, fit_mixture
 from ikl.backends.nonlinear.noise import blend
 from ikl.backends.nonlinear.smoother import Smoother
-from ikl.backends.ridge import Ridge
 from ikl.core.environments import generator
 
 MIXED = 4  # parents in a mixture
@@ -45,14 +44,16 @@ def continuous_density(node: int, design: ModelMatrix, scales: Sequence[Scale]) 
         fits[0] if mixture else max(fits, key=lambda fit: fit.merit),
         [fit.log_density for fit in fits] + mixed,
     )
-    if not design.curved:
+    if design.plain or not design.curved:
         return Continuous(blend(densities, weights), fit)
     best, leaning = blend(densities, weights), leanings(node, design)
     suspects = [place for place in np.argsort(-leaning) if leaning[place] > LEANING]
-    # A mixture that sees every parent has often gained already what Bayes' rule could.
-    gained = (best - fit.log_density) @ weights if mixture and len(leaning) <= MIXED else 0
-    least = RIVAL * gained / design.size + WORTH
+    # A mixture that sees a parent has often gained already what Bayes' rule could.
+    gained = np.zeros(len(leaning))
+    if mixture and suspects:
+        gained[_strongest(design, fit)] = (best - fit.log_density) @ weights / design.size
     for place in suspects[: INVERTED if len(design.bases) <= MIXED else 1]:  # with many parents a try is slow
+        least = RIVAL * gained[place] + WORTH
         if design.rows >= JUDGED and promise(node, design, design.parents[place]) < least:
             continue
         if (inverse := inverse_density(node, design, fit, design.parents[place])) is not None:
@@ -63,15 +64,19 @@ def continuous_density(node: int, design: ModelMatrix, scales: Sequence[Scale]) 
     return Continuous(best, fit, mixture)
 
 
+def _strongest(design: ModelMatrix, fit: Located) -> np.ndarray:
+    """The places of the parents that a mixture sees."""
+    return np.argsort(-np.abs(standardised(design.lines, design.weights) @ (fit.y * design.weights)))[:MIXED]
+
+
 def _mixed(design: ModelMatrix, fit: Located) -> Mixture | None:
-    places = np.argsort(-np.abs(standardised(design.lines, design.weights) @ (fit.y * design.weights)))
     rng, points = generator(design.table.seed, "mixture"), [fit.y]
-    for place in places[:MIXED]:
+    for place in _strongest(design, fit):
         line, held = design.lines[place].copy(), design.table.held(design.parents[place])[design.at]
         if held.any() and not held.all():  # blurred, or a component would single out the value of a `do`
             line[held] += 0.5 * line[~held].std() * rng.standard_normal(np.count_nonzero(held))
         points.append(line)
-    points += [fit.mean.held_out] if len(places) > MIXED else []
+    points += [fit.mean.held_out] if len(design.bases) > MIXED else []
     return fit_mixture(np.array(points), design.weights, design.bounds, rng)
 
 
@@ -82,8 +87,8 @@ def _misshapen(design: ModelMatrix, base: Smoother, fit: Located) -> bool:
         return True
     order = np.arange(1, SHAPES + 1)[:, None] * np.pi
     shapes = 2**0.5 * np.cos(order * fit.noise.ranks, dtype=np.float32)
-    at = np.concatenate([base.blocks[name] for name in design.start if name in base.blocks])
-    ridge = Ridge(base.gram[at[:, None], at], 1e-6, relative=1e-4)
-    dof = SHAPES * ridge.dof.sum()
-    excess = ridge.explained(base.products(shapes.take(fit.noise.bins, 1))[at]).sum() - dof
-    return bool(excess > max(4 * np.sqrt(2 * dof), 2 * WORTH * design.size))
+    explained, dof = base.explained(
+        shapes.take(fit.noise.bins[design.glanced], 1), design.start, (1e-6, 1e-4)
+    )
+    excess, size = explained.sum() - SHAPES * dof, design.weights[design.glanced].sum()
+    return bool(excess > max(4 * np.sqrt(2 * SHAPES * dof), 2 * WORTH * size))

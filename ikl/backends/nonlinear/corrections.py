@@ -5,11 +5,12 @@ all rows have taught, and is made for all environments at once.
 """
 
 from collections.abc import Iterator
-from itertools import combinations, pairwise
+from itertools import chain, combinations, pairwise
 
 import numpy as np
 from scipy.special import expit, logit
 
+from ikl.backends.bases import standardised
 from ikl.backends.layout import Family
 from ikl.backends.nonlinear.conditional import Conditional, Predictions, Scores
 from ikl.backends.nonlinear.noise import HUGE, TINY, Grid, stretch
@@ -23,6 +24,8 @@ WIDEST = 64  # features
 ADAPTED = 50  # rows from which an environment adapts a mixture
 PAIRED = 4  # parents whose products are features
 SHARES = np.array([0, 0.1, 0.3, 0.5, 0.7, 0.9, 0.999], np.float32)  # of the corrected density in the blend
+SCREENED = 1000  # rows from which an environment is tested before it is corrected
+FAINT = 5  # nats in all that a test must promise. A correction that gains less would not pay its price.
 PRICE = 2  # nats: Akaike's for the least that could differ, a mean and a spread
 
 
@@ -31,14 +34,16 @@ def corrected(table: FoldedRows, family: Family, shared: Conditional) -> Conditi
     assert shared.predictions is not None
     log_density, residuals = shared.log_density.copy(), shared.residuals.copy()
     hints = np.zeros(len(table.sizes))
-    for batch in _batches(table, np.flatnonzero(~table.targets[family[0]])):
+    batches = _batches(table, np.flatnonzero(~table.targets[family[0]]))
+    suspects = [batch.envs[_may_differ(table, family, shared, batch)] for batch in batches]
+    for batch in (_Batch(table, envs) for envs in suspects if len(envs)):
         scores = _scores(table, family, shared.predictions, batch)
         at, used = batch.at[batch.used], batch.used
         blends = _Blends(shared.log_density[batch.at], scores.log_density, used)
         log_density[at], hints[batch.envs] = blends.chosen(PRICE, errors=1)[used], blends.most
         for row, values in zip(residuals, scores.residuals()):
             row[at] = values[used]
-    return Conditional(log_density, residuals, hints=hints * table.worth)
+    return Conditional(log_density, residuals, shared.continuous, hints=hints * table.worth)
 
 
 def refined(table: FoldedRows, env: int, before: np.ndarray, own: np.ndarray) -> np.ndarray:
@@ -68,6 +73,28 @@ def _batches(table: FoldedRows, envs: np.ndarray) -> Iterator[_Batch]:
         yield _Batch(table, some)
 
 
+def _may_differ(table: FoldedRows, family: Family, shared: Conditional, batch: _Batch) -> np.ndarray:
+    """Which environments could gain by a correction, judged by score tests that take a fifth of its time.
+
+    The features may predict the residuals or their size, and the constant also their skew or their density.
+    """
+    assert shared.predictions is not None
+    if batch.rows < SCREENED or shared.predictions.mixture or table.response(family[0]).splits:
+        return np.ones(len(batch.envs), bool)
+    at, used = (values.reshape(len(batch.envs), -1) for values in (batch.at, batch.used))
+    groups = _features(table, family[1] + table.covariates, batch)
+    x = np.stack([batch.used, *chain(*groups)], 1, dtype=np.float32).reshape(len(at), -1, at.shape[1])
+    x *= used[:, None]
+    location, spread = shared.residuals
+    targets = np.array([location, spread, location * location * location, shared.log_density])
+    targets = standardised(targets, table.weights(~table.targets[family[0]]))
+    parts = Ridge(x @ x.mT, 1e-6, relative=1e-4).whitener() @ (x @ targets.take(at, 1).transpose(1, 2, 0))
+    parts[:, 1:, 2:] = 0
+    dof = np.array([1, *filter(None, map(len, groups))])[:, None]
+    explained = np.add.reduceat(parts**2, (dof.cumsum() - dof[:, 0]), 1)
+    return (explained - dof - np.sqrt(2 * dof)).clip(0).sum((1, 2)) > 2 * FAINT
+
+
 def _scores(table: FoldedRows, family: Family, shared: Predictions, batch: _Batch) -> Scores:
     response, at = table.response(family[0]), batch.at
     scores, classes = Scores(response.offset[at]), response.classes[at]
@@ -92,7 +119,7 @@ def _features(table: FoldedRows, parents: tuple[int, ...], batch: _Batch) -> lis
     bases = [table.basis(parent) for parent in parents]
     if (room := min(batch.rows // ROWS_PER_FEATURE, WIDEST) - 1) < 0:
         return [[]]
-    groups = [[basis.line[batch.at] for basis in bases[:room]]]
+    groups = [[basis.line.take(batch.at) for basis in bases[:room]]]
     pairs = list(combinations([basis.plain for basis in bases], 2)) if len(bases) <= PAIRED else []
     for features in (
         [row for basis in bases for block in (basis.smooth[:2], *basis.extras) for row in block],
@@ -101,7 +128,7 @@ def _features(table: FoldedRows, parents: tuple[int, ...], batch: _Batch) -> lis
         [row for basis in bases for row in basis.smooth[4:]],
     ):
         if 0 < len(features) <= room - sum(map(len, groups)):
-            groups.append([row[batch.at] for row in features])
+            groups.append([row.take(batch.at) for row in features])
     return groups
 
 

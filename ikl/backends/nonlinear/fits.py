@@ -1,6 +1,7 @@
 """The fits that a backend has asked for: made in batches, on all cores, and cached."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -76,7 +77,7 @@ class Fits:
         """Each distinct job with its rows' log-densities."""
         known = {job: self._densities.values.get(job) for job in jobs}
         yield from ((job, density) for job, density in known.items() if density is not None)
-        missing = [job for job, density in known.items() if density is None]
+        missing = longest_first([job for job, density in known.items() if density is None])
         yield from zip(missing, (fit.log_density for fit in self.whole(missing)), strict=True)
 
     def hints(self, families: Sequence[Family]) -> np.ndarray:
@@ -96,12 +97,20 @@ class Fits:
         return [self._losses[job] for job in jobs]
 
 
+def longest_first(jobs: list[Job]) -> list[Job]:
+    """An order in which no core is left alone with a long fit at the end."""
+    return sorted(jobs, key=lambda job: (isinstance(job[1], int), -len(job[0][1])))
+
+
 def _fit(table: FoldedRows, task: tuple[Job, Any]) -> Conditional:
     (family, source), start = task
     if source is None:
         return corrected(table, family, start or fit_shared(table, family, ~table.targets[family[0]]))
     if isinstance(source, tuple):
         return fit_shared(table, family, np.array(source))
-    fit = fit_conditional(table, family, table.rows_of(source), np.ones(table.sizes[source]))
+    # Outside the targets this fit only adds to the corrected pooled one.
+    fit = fit_conditional(
+        table, family, table.rows_of(source), np.ones(table.sizes[source]), plain=start is not None
+    )
     density = fit.log_density if start is None else refined(table, source, start, fit.log_density)
-    return Conditional(density, fit.residuals)
+    return replace(fit, log_density=density, predictions=None)

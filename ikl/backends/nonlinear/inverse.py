@@ -32,24 +32,26 @@ def leanings(node: int, design: ModelMatrix) -> np.ndarray:
     owners = [(j, j) for j in range(len(bases))] + [(j, j) for j, b in enumerate(bases) for _ in b.smooth]
     uses = (np.array(owners + pairs) == np.arange(len(bases))[:, None, None]).any(2)
     x -= x.mean(1, keepdims=True)
-    gram = Ridge(x @ x.T, 1e-9, relative=1e-8).precision
+    precision = Ridge(x @ x.T, 1e-9, relative=1e-8).inverse
 
-    def variances(targets: list[int], without: np.ndarray) -> np.ndarray:
-        used = np.flatnonzero(~without)
-        explained = Ridge(gram[used[:, None], used]).explained(gram[used[:, None], targets])
-        return np.log(np.maximum(gram.diagonal()[targets] - explained, 1e-12) / (len(at) - len(used)))
+    def variances(left_out: np.ndarray) -> np.ndarray:
+        """The log-variances of the first two of these features, given those that are not left out."""
+        some = np.flatnonzero(left_out)
+        squares = np.linalg.inv(precision[some[:, None], some]).diagonal()[:2]
+        return np.log(np.maximum(squares, 1e-12) / (len(at) - len(x) + len(some)))
 
-    forward = variances([0], uses[0])[0]
-    found = []
+    # The lines come first, so the first features left out are the node's and the parent's.
+    forward, found = variances(uses[0])[0], []
     for j in range(1, len(bases)):
-        child, parent = variances([0, j], uses[0] | uses[j])
-        found.append((parent - variances([j], uses[j])[0] - child + forward) / 2)
+        child, parent = variances(uses[0] | uses[j])
+        found.append((parent - variances(uses[j])[0] - child + forward) / 2)
     return np.array(found)
 
 
 def promise(node: int, design: ModelMatrix, child: int) -> float:
     """The same for one parent, by rough fits that allow for the spread and the shape of the noise."""
-    fits = RoughFits(design.table, _few(design))
+    at, table = _few(design), design.table
+    fits: RoughFits = table.rough_parts.get(at.tobytes(), lambda: RoughFits(table, at))
     others = tuple(parent for parent in design.parents if parent != child)
     return fits.saving((child, others), node) - fits.saving((node, others), child)
 

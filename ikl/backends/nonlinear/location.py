@@ -8,7 +8,6 @@ import numpy as np
 from ikl.backends.nonlinear.design import ModelMatrix
 from ikl.backends.nonlinear.noise import HUGE, TINY, Noise, typical
 from ikl.backends.nonlinear.smoother import Smooth, Smoother
-from ikl.backends.ridge import Ridge
 
 Scale = tuple[np.ndarray, np.ndarray]  # a child's standardised values on one scale, and the log-Jacobian
 
@@ -52,7 +51,11 @@ def _promising(base: Smoother, scales: Sequence[Scale]) -> Sequence[Scale]:
     if len(scales) < 2 or base.size < 10 * len(base.gram):
         return scales
     y, jacobians = np.array(scales).transpose(1, 0, 2)
-    unexplained = y**2 @ base.weights - Ridge(base.gram, 0.01, 1e-6).explained(base.products(y))
+    unexplained = (
+        y**2 @ base.weights
+        - (y @ base.weights) ** 2 / base.size
+        - base.explained(y, base.blocks, (0.01, 1e-6))[0]
+    )
     if (unexplained < 1e-4 * base.size).any():  # too little to compare in single precision
         return scales
     losses = np.log(unexplained) / 2 - jacobians @ base.weights / base.size

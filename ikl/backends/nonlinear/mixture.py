@@ -15,9 +15,9 @@ from ikl.backends.bases import quadratics
 PARTS = 3  # the folds are merged into this many, since each takes a fit of its own
 TRAINING = 4000  # rows behind one fit
 SEEDED = 600  # rows that the components' seeds are picked from
-STEPS = (0.125,) * 10 + (0.25,) * 4 + (0.5,) * 2 + (1.0,) * 2  # the share of those rows in each EM step
+# The share of those rows in each EM step. The noise of small batches helps to leave poor optima.
+STEPS = (1 / 16,) * 8 + (1 / 8, 1 / 8, 1 / 4, 1 / 4, 1 / 2, 1)
 RELEVANCE = 3  # rows' worth of a shared component in one that is adapted to an environment
-ADAPTING = 2  # EM steps
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ class Mixture:
         result, part = np.empty(self.points.shape[1]), _parts(bounds)
         for k, moments in enumerate(self.moments):
             at = np.flatnonzero(part == k)
-            result[at] = _conditional(moments, quadratics(self.points.take(at, 1)))
+            result[at] = _conditional(moments, quadratics(self.points.take(at, 1), np.float32))
         return result - self.log_spread
 
     def adapted(self, at: np.ndarray, used: np.ndarray) -> np.ndarray:
-        """The same once each environment has adapted the components to itself (Reynolds et al. 2000).
+        """The same once each environment has adapted the components to itself, in one EM step (Reynolds et al. 2000).
 
         `at` has the rows' positions, environment by fold by row, of which some are `used`.
         """
@@ -46,16 +46,15 @@ class Mixture:
         others = np.array([np.setdiff1d(np.arange(folds), some) for some in held])
 
         def features(chosen: np.ndarray) -> np.ndarray:
-            values = quadratics(self.points.take(at[:, chosen].ravel(), 1))
+            values = quadratics(self.points.take(at[:, chosen].ravel(), 1), np.float32)
             return values.reshape(len(values), envs, PARTS, -1).transpose(1, 2, 0, 3)
 
-        training = features(others).astype(np.float32)
-        weights, moments = used[:, others].reshape(envs, PARTS, -1).astype(np.float32), self.moments
-        prior = RELEVANCE * moments / (moments[..., :1, :1] + 1e-6)
-        for _ in range(ADAPTING):
-            moments = _expected(_coefficients(*_components(moments)), training, weights) + prior
-            # The prior steadies a component's shape. It must not keep one alive that the environment lacks.
-            moments *= 1 - (RELEVANCE - 0.1) / np.maximum(moments[..., :1, :1], RELEVANCE)
+        training = features(others)
+        weights = used[:, others].reshape(envs, PARTS, -1).astype(np.float32)
+        moments = _expected(_coefficients(*_components(self.moments)), training, weights)
+        moments += RELEVANCE * self.moments / (self.moments[..., :1, :1] + 1e-6)
+        # That prior steadies a component's shape. It must not keep one alive that the environment lacks.
+        moments *= 1 - (RELEVANCE - 0.1) / np.maximum(moments[..., :1, :1], RELEVANCE)
         result = np.empty(at.shape, np.float32)
         result[:, held] = _conditional(moments, features(held)).reshape(envs, *held.shape, rows)
         return result - self.log_spread
@@ -68,14 +67,14 @@ def fit_mixture(
     share, dim = weights / weights.sum(), len(points)
     points = points - (points @ share)[:, None]
     spread = np.sqrt(points**2 @ share) + 1e-12
-    points, part = np.clip(points / spread[:, None], -1e3, 1e3), _parts(bounds)
+    points, part = np.clip(points / spread[:, None], -1e3, 1e3).astype(np.float32), _parts(bounds)
     pools = [np.flatnonzero((part != k) & (weights > 0)) for k in range(PARTS)]
     size = min(TRAINING, *map(len, pools))
     components = min(int(np.sqrt(size / (1 + dim)) / 1.6), 24)
     if components < 2:
         return None
     chosen = np.array([rng.choice(pool, size, replace=False) for pool in pools])
-    features = np.array([quadratics(points.take(at, 1)) for at in chosen], np.float32)
+    features = np.array([quadratics(points.take(at, 1), np.float32) for at in chosen])
     weights = (weights[chosen] / weights[chosen].mean(1, keepdims=True)).astype(np.float32)
     # Seeds at even ranks of the first coordinate give each cluster its share, so less is left to luck.
     some, shape = features[:, 1 : dim + 1, :SEEDED].astype(float), (PARTS, components)
@@ -84,7 +83,7 @@ def fit_mixture(
     covariances = np.broadcast_to(np.eye(dim) * 0.5 * components ** (-1 / dim), (*shape, dim, dim))
     fit = np.ones(shape), seeds, covariances
     for step, fraction in enumerate(STEPS):
-        length = min(max(int(fraction * size), 40 * components), size)
+        length = min(max(int(fraction * size), 20 * components), size)
         start = step % (size // length) * length
         batch = slice(start, start + length)
         moments = _expected(_coefficients(*fit), features[..., batch], weights[:, batch])
@@ -98,7 +97,7 @@ def _parts(bounds: np.ndarray) -> np.ndarray:
 
 def _expected(coefficients: np.ndarray, features: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The components' moments, with each row shared out among them by its chances."""
-    logs = coefficients.astype(np.float32) @ features
+    logs = coefficients @ features
     chances = np.exp(logs.clip(-50, 50, out=logs), out=logs)
     totals = np.ones((1, logs.shape[-2]), np.float32) @ chances
     sums = chances @ (features * (weights[..., None, :] / totals)).mT
@@ -124,7 +123,7 @@ def _coefficients(counts: np.ndarray, means: np.ndarray, covariances: np.ndarray
     pulled = (precision @ means[..., None])[..., 0]
     level = np.vecdot(pulled, means) + np.linalg.slogdet(covariances)[1] + dim * np.log(2 * np.pi)
     curved = precision.reshape(*means.shape[:-1], -1) @ _folding(dim)
-    return np.concatenate([(np.log(counts) - level / 2)[..., None], pulled, curved], -1)
+    return np.concatenate([(np.log(counts) - level / 2)[..., None], pulled, curved], -1, dtype=np.float32)
 
 
 def _conditional(moments: np.ndarray, features: np.ndarray) -> np.ndarray:
@@ -152,7 +151,6 @@ def _folding(dim: int) -> np.ndarray:
 
 
 def _logsumexp(logs: np.ndarray) -> np.ndarray:
-    """log Σ exp over the components. The float32 exponentials make it faster than scipy's."""
-    logs = logs.astype(np.float32)
+    """log Σ exp over the components. It works in place, and so is faster than scipy's."""
     logs -= (top := logs.max(-2, keepdims=True))
     return top[..., 0, :] + np.log(np.exp(logs.clip(-60, 0, out=logs), out=logs).sum(-2))

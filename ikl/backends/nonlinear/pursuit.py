@@ -26,12 +26,12 @@ def best_sum(
     target: np.ndarray,
     weights: np.ndarray,
     fold: np.ndarray,
-    left: np.ndarray | None = None,
+    left: np.ndarray,
 ) -> np.ndarray | None:
     """The sum on every row. Gauss-Newton steps improve the best of the regression line and some random starts.
 
     The last step is taken without the row's own fold, so that the direction does not flatter its prediction.
-    None if no start predicts the residuals `left`, where those are given.
+    None if no start predicts the residuals `left`.
     """
     at = np.flatnonzero(weights > 0)
     at = at[:: len(at) // ROWS + 1]
@@ -47,7 +47,7 @@ def best_sum(
         sums = np.bincount(bins, np.tile(values, len(starts)), len(counts))
         return (sums * sums / counts).reshape(-1, BINS).sum(1)
 
-    if left is not None and explained(standardised(left[at] * roots)).max() < CHANCE:
+    if explained(standardised(left[at] * roots)).max() < CHANCE:
         return None
     direction = starts[explained(y).argmax()]
     for turn in range(STEPS):

@@ -17,6 +17,7 @@ from ikl.backends.ridge import Ridge
 SPLINES = 5
 PRODUCTS = 6
 CLASSES = 12
+SHIFTS = 4
 TOGETHER = 40_000  # residuals that are worked on at once: more would leave the processor's cache
 KEPT = 1024  # columns whose features are kept
 
@@ -149,13 +150,18 @@ def _features(blocks: list[np.ndarray], y: np.ndarray) -> np.ndarray:
 
 
 def _entropies(z: np.ndarray, share: np.ndarray) -> np.ndarray:
-    """The entropy of each row's histogram on the asinh scale, with Miller's correction."""
+    """The entropy of each row's histogram on the asinh scale, with Miller's correction.
+
+    It is averaged over shifts of the bins (Scott 1985), or the luck of their edges would buy needless parents.
+    """
     n, unit = len(share), np.abs(z) @ share + 1e-7
-    (stretched, root), width = stretch(z / unit[:, None]), 2 / n ** (1 / 3)
+    (stretched, root), width = stretch(z / unit[:, None]), 2 / n ** (1 / 3) / SHIFTS
     stretched -= stretched.min(1, keepdims=True)
     bins = (stretched * (1 / width)).astype(np.intp)
-    length = bins.max() + 1
+    length = bins.max() + SHIFTS
     bins += np.arange(len(z))[:, None] * length
-    shares = np.bincount(bins.ravel(), minlength=len(z) * length).reshape(len(z), length) / n
-    entropies = (np.count_nonzero(shares, 1) - 1) / (2 * n) - np.vecdot(shares, np.log(shares + 1e-300))
+    counts = np.bincount(bins.ravel(), minlength=len(z) * length)
+    shares = np.convolve(counts, np.full(SHIFTS, 1 / (SHIFTS * n)))[: len(counts)].reshape(len(z), length)
+    occupied = np.count_nonzero(shares, 1) / SHIFTS
+    entropies = (occupied - 1) / (2 * n) - np.vecdot(shares, np.log(shares + 1e-300))
     return entropies + np.log(root) @ share + np.log(unit * width)

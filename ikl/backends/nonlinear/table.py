@@ -108,6 +108,7 @@ class FoldedRows:
         self.starts = (self.counts.T.cumsum().reshape(FOLDS, -1) - self.counts.T).T
         self.firsts = np.array([places.min() for places in self.places])
         self.rough: Recent[Any] = Recent(len(turns) + 64)  # for `approximate`
+        self.rough_parts: Recent[Any] = Recent(32)  # by node or by rows
         self.sizes, self.worth = rows.sizes, rows.effective / rows.sizes
         self._bases: Recent[columns.ParentBasis] = Recent(max(BUDGET // (10 * len(order)), 8))
         self._responses: Recent[columns.Response] = Recent(max(BUDGET // (16 * len(order)), 8))
