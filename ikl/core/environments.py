@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, filterfalse
 from numbers import Integral, Real
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
@@ -437,7 +437,7 @@ def _aligned(sources: Mapping[Name, Source]) -> dict[Name, Source]:
     spelled: dict[Name, None] = {}
     for name, source in sources.items():
         here = _columns(source)
-        if new := [column for column in here if column not in spelled]:
+        if new := list(filterfalse(spelled.__contains__, here)):
             others = Names(spelled.keys() - set(here))
             if names := others.match([column for column in new if column in others], "Column"):
                 names = unless_distinct(names, map(_columns, sources.values()))

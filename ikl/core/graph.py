@@ -316,6 +316,17 @@ def renaming(nodes: Iterable[Name], names: Mapping[Name, Name]) -> dict[Name, Na
     return new
 
 
+def rewired(dag: Graph, changed: dict[Name, tuple[Name, ...]]) -> Graph:
+    """A model's DAG with other parents for some nodes. If it only loses edges, its order still holds."""
+    if changed.items() <= dag._parents.items():
+        return dag
+    if not all(set(above).issubset(dag._parents[node]) for node, above in changed.items()):
+        return Graph.from_parents(dag._parents | changed)
+    graph = Graph.__new__(Graph)
+    vars(graph).update(_parents=dag._parents | changed, undirected=(), positional=False, order=dag.order)
+    return graph
+
+
 def _children(parents: Mapping[Name, tuple[Name, ...]]) -> dict[Name, list[Name]]:
     children: dict[Name, list[Name]] = {node: [] for node in parents}
     try:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 import pandas as pd
 
 from ikl.core.errors import IKLError
-from ikl.core.graph import Graph, renaming
+from ikl.core.graph import Graph, renaming, rewired
 from ikl.core.names import Name, Names
 from ikl.core.result import Result, Section, jsonable
 from ikl.core.text import count
@@ -146,9 +146,7 @@ class ParametricModel(Model, Generic[Mechanism]):
             node = nodes.find(change.node, "Target")
             mechanisms[node] = self._changed(node, mechanisms[node], change, nodes)
             parents[node] = tuple(mechanisms[node].parents)
-        other._mechanisms = mechanisms
-        if not parents.items() <= self.graph.parents.items():
-            other.graph = Graph.from_parents(dict(self.graph.parents.items()) | parents)
+        other._mechanisms, other.graph = mechanisms, rewired(self.graph, parents)
         return other
 
     def renamed(self, names: Mapping[Name, Name]) -> Self:

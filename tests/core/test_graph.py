@@ -4,7 +4,8 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from ikl.core.graph import Graph, reachable
+from ikl.core.errors import IKLError
+from ikl.core.graph import Graph, reachable, rewired
 from ikl.graphs.masks import MaskedDag, as_mask, elements
 from tests.worlds import random_dag
 
@@ -34,3 +35,13 @@ def test_masks_agree_with_the_graph(seed):
         given = {*graph.parents[v][seed % 2 :], *rng.integers(70, size=2).tolist()} - {v}
         screened = given >= set(graph.parents[v]) and not given & graph.descendants([v])
         assert dag.screens(v, as_mask(given)) == screened
+
+
+def test_a_rewired_dag_has_a_causal_order_or_is_refused():
+    chain = Graph([("a", "b"), ("b", "c")])
+    for changed in ({"b": ("a",)}, {"b": ()}, {"a": ("c",), "c": ()}):
+        graph = rewired(chain, changed)
+        assert graph == Graph.from_parents(dict(chain.parents) | changed)
+        assert all(graph.order.index(a) < graph.order.index(b) for a, b in graph.edges)
+    with pytest.raises(IKLError, match="cycle"):
+        rewired(chain, {"a": ("c",)})
