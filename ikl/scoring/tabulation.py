@@ -27,7 +27,7 @@ def tabulated(
     ]
     index = pd.Index([entrants.names[at] for at in ranking.order], name="name", tupleize_cols=False)
     columns = [column for column in COLUMNS if any(map(column.applies, scores))]
-    table = pd.DataFrame({c.name: _column(list(map(c.value, standings)), index) for c in columns}, index)
+    table = {c.name: _column(list(map(c.value, standings)), index) for c in columns}
     if truth is not None:
         truth = graph_of(Aligner(envs.variables, envs.lookup)(truth).candidate)
         found = pd.DataFrame([distances(truth, member.graph) for member in entrants.members])
@@ -37,9 +37,9 @@ def tabulated(
                 for row in entrants.rows
             ]
             found = pd.DataFrame(means)
-        table = pd.concat([table, found.take(ranking.order).set_axis(index)], axis=1)
+        table.update(found.take(ranking.order).set_axis(index).items())
     table["note"] = [" ".join(standing.score.notes) for standing in standings]
-    return _with_refused(table, entrants.refused)
+    return _with_refused(pd.DataFrame(table, index), entrants.refused)
 
 
 def _column(values: list[object], index: pd.Index) -> list[object] | pd.Series:

@@ -9,12 +9,12 @@ from ikl.backends.categorical.cells import starts
 from ikl.backends.categorical.inference import BayesNet
 from ikl.backends.categorical.tables import cell_keys, draw
 from ikl.backends.layout import Family
-from ikl.core.names import grouped
 
 ROWS = (1 << 11, 1 << 13, 1 << 16)  # the larger samples are for parents whose configurations seldom recur
 FEW_ROWS = (1 << 9, *ROWS)  # where only a mean over families is wanted
 THIN = 1 / 32  # occupied cells per row past which the Miller-Madow correction falls short
 RECURRING = 0.15  # the least share of a node's entropy that must show among rows with equal parents
+NONE = -1  # in place of a parent
 BATCH = 1 << 17  # codes counted at once: few enough to stay in the processor's cache
 
 
@@ -38,15 +38,15 @@ class SampledInformation:
     def information(self, families: Sequence[Family], sizes: Sequence[int]) -> np.ndarray:
         """I(node; parents) = loss(node, no parents) - loss(node, parents), from the first sample that suffices."""
         known = self._known.setdefault(sizes[0], {})
-        new = filterfalse(known.__contains__, dict.fromkeys(families))
-        for alike in grouped(new, lambda family: len(family[1])).values():
-            scopes = np.array([(*parents, node) for node, parents in alike])
-            found, left = np.zeros(len(alike)), np.arange(len(alike))
-            for rows in sizes:
-                if len(left):
-                    found[left], unsure = self._sample(rows).information(scopes[left])
-                    left = left[unsure]
-            known.update(zip(alike, found.tolist()))
+        new = sorted(filterfalse(known.__contains__, dict.fromkeys(families)), key=lambda f: -len(f[1]))
+        padding = (NONE,) * len(new[0][1]) if new else ()
+        scopes = np.array([(node, *parents, *padding[len(parents) :]) for node, parents in new])
+        found, left = np.zeros(len(new)), np.arange(len(new))
+        for rows in sizes:
+            if len(left):
+                found[left], unsure = self._sample(rows).information(scopes[left])
+                left = left[unsure]
+        known.update(zip(new, found.tolist()))
         return np.array([known[family] for family in families])
 
 
@@ -85,14 +85,14 @@ class _Sample:
         return columns
 
     def information(self, scopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Per row of parents and their node: the information, and whether it needs a larger sample."""
+        """Per row of a node and its parents, the most first: the information, and whether it needs a larger sample."""
         step = max(BATCH // self._rows, 1)
         found, unsure = zip(*(self._batch(scopes[at : at + step]) for at in range(0, len(scopes), step)))
         return np.concatenate(found), np.concatenate(unsure)
 
     def _batch(self, scopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        nodes = scopes[:, -1]
-        codes, configurations = self._configurations(scopes[:, :-1], int(self._widths[nodes].max()))
+        nodes = scopes[:, 0]
+        codes, configurations = self._configurations(scopes[:, 1:], int(self._widths[nodes].max()))
         codes *= self._widths[nodes, None].astype(codes.dtype)
         entropies, unsure = self._entropies[nodes], np.zeros(len(nodes), bool)
         losses, filled = self._losses(codes + self._states[nodes], nodes, configurations)
@@ -110,13 +110,13 @@ class _Sample:
 
         Narrow integers are quicker. These leave room for a factor of `width`.
         """
-        sizes = self._sizes[parents]
+        sizes = np.where(parents == NONE, 1, self._sizes[parents])
         most = min(sizes.prod(1, float).max(), self._rows * sizes.max(initial=1)) * width
         dtype = np.min_scalar_type(int(most))
         codes, cells = np.zeros((len(parents), self._rows), dtype), np.ones(len(parents), int)
-        for variables, states in zip(parents.T, sizes.T):
-            codes *= states.astype(dtype)[:, None]
-            codes += self._columns[variables]
+        for variables, states, some in zip(parents.T, sizes.T, (parents != NONE).sum(0)):
+            codes[:some] *= states[:some, None].astype(dtype)
+            codes[:some] += self._columns[variables[:some]]
             cells *= states
             for at in np.flatnonzero(cells > self._rows):  # renumber the configurations that occur
                 numbers = np.zeros(cells[at], np.int32)

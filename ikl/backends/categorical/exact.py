@@ -29,6 +29,7 @@ CACHE = 1 << 25  # cells of remembered marginals: 256 MB
 BATCH = 1 << 16  # cells of family marginals that are summarised together
 SMALL = 1 << 12  # configurations of all variables up to which no family is slow
 TINY = np.finfo(float).tiny
+_CELLS = attrgetter("cells")
 Item = TypeVar("Item", bound=tuple[Any, ...])
 
 
@@ -53,6 +54,7 @@ class ExactCategorical(Backend):
         self._models = [_categorical(envs.sources[name]) for name in self.layout.environments]
         self._tables = [self._ordered(model) for model in self._models]
         self._axes = stacking.StateSpace(self.layout, self._models)
+        self._arities = list(map(len, self._axes.states))
         self._pooled = self.layout.weights("pooled")
         self._steadies: dict[tuple[int, Fit], bool] = {}
         self._entropies: dict[Family, np.ndarray] = {}
@@ -66,7 +68,7 @@ class ExactCategorical(Backend):
         return stacking.networks(self._axes, self._tables)
 
     def _make_room(self) -> None:
-        if sum([network.cells for network in self._networks]) > CACHE:
+        if sum(map(_CELLS, self._networks)) > CACHE:
             for network in self._networks:
                 network.forget()
 
@@ -80,13 +82,14 @@ class ExactCategorical(Backend):
         return whole
 
     def _shape(self, family: Family) -> list[int]:
-        return [len(self._axes.states[v]) for v in (*family[1], family[0])]
+        return list(map(self._arities.__getitem__, (*family[1], family[0])))
 
     def _joint(self, family: Family) -> np.ndarray:
         """A family's marginal: parents' configuration by state by environment (one, if they all agree)."""
-        if len(self._networks) > 1:
-            afford(math.prod(self._shape(family)) * len(self._models))
         self._make_room()
+        if len(self._networks) == 1:
+            return self._networks[0].joint(family)
+        afford(math.prod(self._shape(family)) * len(self._models))
         return self._gather([network.joint(family) for network in self._networks])
 
     @cached_property
@@ -248,13 +251,13 @@ class ExactCategorical(Backend):
 
     def _from_sample(self, families: Sequence[Family], rows: Sequence[int]) -> np.ndarray | None:
         """Each node's exact loss with no parents, less what a sample says that the parents save."""
-        if math.prod(map(len, self._axes.states)) <= SMALL:
+        if math.prod(self._arities) <= SMALL:
             return None
-        drawn = np.array([bool(family[1]) and not self._screens(family) for family in families], bool)
+        drawn = [bool(family[1]) and not self._screens(family) for family in families]
         places: dict[Family, int] = {}
         at = [places.setdefault((f[0], ()) if cut else f, len(places)) for f, cut in zip(families, drawn)]
         losses = self.losses(list(places), "pooled")[at]
-        losses[drawn] -= self._sampled.information([*compress(families, drawn)], rows)
+        losses[np.array(drawn, bool)] -= self._sampled.information([*compress(families, drawn)], rows)
         return losses
 
 

@@ -28,11 +28,12 @@ class BayesNet(MaskedDag):
         self.sizes = [max(table.shape[-2], 2) for _, table in factors]
         self._rank = dict(zip(self.order, range(len(factors))))
         self._narrow = NARROW // min(len(environments), 8)
+        self._roots = as_mask(v for v, above in enumerate(self.parents) if not above)
         self.forget()
 
     def forget(self) -> None:
         """Drop the remembered marginals."""
-        self._known: dict[int, Factor] = {0: ONE}
+        self._known: dict[int, Factor] = {0: ONE} | {1 << v: self.factors[v] for v in elements(self._roots)}
         self._wider: dict[int, Factor] = {}  # for some nodes' parents, a known marginal that holds them
         self.cells = 0
 
@@ -51,6 +52,8 @@ class BayesNet(MaskedDag):
     def marginal(self, variables: int) -> Factor:
         """The distribution of a set of variables in each environment."""
         known, steps, pending = self._known, [], [variables]
+        if variables in known:
+            return known[variables]
         while pending:
             if (wanted := pending.pop()) in known:
                 continue
@@ -64,13 +67,19 @@ class BayesNet(MaskedDag):
                 steps.append((wanted, scope, first, second, node))
                 pending += (first, second)
         for wanted, scope, first, second, node in reversed(steps):
-            self._remember(
-                wanted, contract(known[first], known[second] if second else self.factors[node], scope)
-            )
-            if not second:
-                before = self._wider.get(self.parents[node], known[first])
-                self._wider[self.parents[node]] = min(before, known[first], key=lambda factor: factor[1].size)
+            other = known[second] if second else self._extending(node, first)
+            self._remember(wanted, contract(known[first], other, scope))
         return known[variables]
+
+    def _extending(self, node: int, given: int) -> Factor:
+        """A node's table, with the parents that a known marginal lacks summed out. `_step` leaves out only roots."""
+        factor, parents = self.factors[node], self.parents[node]
+        if parents & ~given:
+            for root in elements(parents & ~given):
+                factor = contract(factor, self.factors[root], [v for v in factor[0] if v != root])
+        elif self._known[given][1].size < self._wider.setdefault(parents, self._known[given])[1].size:
+            self._wider[parents] = self._known[given]
+        return factor
 
     def _remember(self, variables: int, factor: Factor) -> Factor:
         self._known[variables] = factor
@@ -79,6 +88,8 @@ class BayesNet(MaskedDag):
 
     def _step(self, wanted: int, scope: list[int]) -> tuple[int, int, int]:
         """Two independent parts of `wanted`; or else a set, 0, and the node whose table extends it."""
+        if len(scope) == 1:
+            return self.parents[scope[0]], 0, scope[0]
         ancestors = self.ancestors
         related, before, above = ancestors[scope[0]], 0, 0
         while related != before and wanted & ~related:
@@ -92,7 +103,12 @@ class BayesNet(MaskedDag):
             above |= ancestors[v] ^ 1 << v
         lowest = elements(wanted & ~above)
         node = lowest[0] if len(lowest) == 1 else min([self._growth(v, wanted) for v in lowest])[-1]
-        return wanted ^ 1 << node | self.parents[node], 0, node
+        given = wanted ^ 1 << node | self.parents[node]
+        if (unrelated := self._roots & given & ~wanted) and given not in self._known:
+            for v in elements(given):
+                unrelated &= ~(ancestors[v] ^ 1 << v)
+            given ^= unrelated  # roots that matter through this node alone
+        return given, 0, node
 
     def _growth(self, node: int, wanted: int) -> tuple[float, int, int]:
         """By what factor a step at this node grows the table. Ties go to the last node."""

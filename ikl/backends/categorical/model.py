@@ -23,17 +23,20 @@ ROUNDING = 0.011  # how far a row's sum may be from 1: three times 0.33 passes
 States = tuple[Name, ...]
 
 
-def _states(given: Any, whose: str) -> States:
+def _states(given: Any, parent: Name | None = None) -> States:
     if type(given) is not list and (
         isinstance(given, str | set | frozenset) or not isinstance(given, Iterable)
     ):
-        raise IKLError(
-            f"The states of {whose} must be a list of names, such as ['no', 'yes'], not {given!r}."
-        )
+        raise _bad_states(parent, f"a list of names, such as ['no', 'yes'], not {given!r}")
     states = tuple(given.tolist() if isinstance(given, np.ndarray) else given)
     if not states or len(set(states)) < len(states):
-        raise IKLError(f"The states of {whose} must be one or more distinct names, not [{listing(states)}].")
+        raise _bad_states(parent, f"one or more distinct names, not [{listing(states)}]")
     return states
+
+
+def _bad_states(parent: Name | None, wanted: str) -> IKLError:
+    whose = "a table" if parent is None else f"parent {str(parent)!r}"
+    return IKLError(f"The states of {whose} must be {wanted}.")
 
 
 def state_positions(values: Sequence[Name], states: States, node: Name) -> np.ndarray:
@@ -68,10 +71,10 @@ class Table:
     def __init__(
         self, states: Iterable[Name], probabilities: Any, parents: Mapping[Name, Iterable[Name]] | None = None
     ) -> None:
-        if parents is not None and not isinstance(parents, Mapping):
+        if parents is not None and not isinstance(parents, (dict, Mapping)):
             raise IKLError("parents must map each parent to its states, such as {'rain': ['no', 'yes']}.")
-        own = _states(states, "a table")
-        above = {p: _states(s, f"parent {str(p)!r}") for p, s in (parents or {}).items()}
+        own = _states(states)
+        above = {p: _states(s, p) for p, s in (parents or {}).items()}
         self._freeze(own, _normalised(probabilities, own, above), above)
 
     def _freeze(self, states: States, probabilities: np.ndarray, parents: dict[Name, States]) -> "Table":

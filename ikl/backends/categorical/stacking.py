@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import compress, count
 from math import prod
+from operator import is_not
 
 import numpy as np
 
@@ -70,9 +72,8 @@ class _Stack:
         self.changes: dict[int, dict[int, Table]] = {env: {}}
 
     def add(self, env: int, tables: Sequence[Table]) -> bool:
-        changed = {
-            v: new for v, (new, old) in enumerate(zip(tables, self.base)) if not (new is old or new == old)
-        }
+        others = compress(count(), map(is_not, tables, self.base))
+        changed = {v: tables[v] for v in others if tables[v] != self.base[v]}
         wider = {}
         for v, table in changed.items():
             name = self.axes.layout.variables[v]
