@@ -13,10 +13,11 @@ from scipy import stats
 from scipy.special import psi
 
 from ikl.backends.categorical import sampled
-from ikl.backends.categorical.cells import _tail
 from ikl.backends.categorical.counts import Counts
+from ikl.backends.categorical.lone_rows import pooled_tail, tail
 from ikl.backends.categorical.model import CategoricalModel, Table
 from ikl.backends.categorical.sampled import SampledCategorical
+from ikl.backends.categorical.tally import TableCounter
 from ikl.backends.rows import Rows
 from ikl.core.environments import Environments
 from ikl.core.errors import IKLError
@@ -312,7 +313,7 @@ def test_rare_exceptions_to_a_rule_do_not_make_more_parents_pay(slip):
 def test_the_charge_for_a_lone_row_is_its_series(rows, chance):
     steps = np.arange(1, 20_000)
     series = ((1 - chance) ** steps / (rows - 1 + steps)).sum()
-    assert _tail(-np.log([chance]), np.array([rows])) == pytest.approx(series, rel=0.03)
+    assert tail(-np.log([chance]), np.array([rows])) == pytest.approx(series, rel=0.03)
 
 
 def test_an_edge_between_columns_of_many_states_is_counted_or_refused():
@@ -321,3 +322,48 @@ def test_an_edge_between_columns_of_many_states_is_counted_or_refused():
     assert found.losses([(1, (0,))], "pooled") == pytest.approx(0, abs=1e-12)
     with pytest.raises(IKLError, match="81,000,000 combinations"):
         backend({"e0": pd.DataFrame({"a": range(9000), "b": range(9000)})}, categorical=True)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 5, 50, 500])
+def test_a_lone_row_pays_what_the_other_environments_rows_would_add(rows):
+    for others, alike in [
+        (1, 0),
+        (2, 1),
+        (3, 0),
+        (7, 0),
+        (10, 3),
+        (30, 1),
+        (100, 10),
+        (1000, 0),
+        (1000, 30),
+        (10_000, 30),
+    ]:
+        differ = np.cumprod(1 - alike / (others - np.arange(others - alike)))
+        exact = (differ / (rows + np.arange(len(differ)))).sum()
+        assert pooled_tail(rows, others, alike) == pytest.approx(exact, rel=0.05)
+
+
+@pytest.mark.parametrize("fit", ["pooled", "observational"])
+@pytest.mark.parametrize("sizes", [(150, 150), (300, 60, 120, 90)])
+def test_terms_of_an_unchanged_sparse_table_are_zero_on_average(fit, sizes):
+    rng, terms = np.random.default_rng(0), []
+    chances = rng.dirichlet(np.full(8, 0.4), 30).ravel() / 30
+    for _ in range(100):
+        cells = {f"e{e}": rng.choice(len(chances), n, p=chances) for e, n in enumerate(sizes)}
+        tables = {name: pd.DataFrame({"a": cell // 8, "b": cell % 8}) for name, cell in cells.items()}
+        found = backend(tables, {name: [] if name == "e0" else ["a"] for name in tables})
+        (_, batch), *_ = found._all.batches([(1, (0,))])
+        terms.append((batch.cross_entropies(fit) - batch.own[0]).mean())
+    assert abs(np.mean(terms)) < 3 * stats.sem(terms)
+
+
+def test_tables_counted_together_equal_plain_counting():
+    rng = np.random.default_rng(0)
+    arities = [6, 5, 4, 3, 2, 3, 4, 1]
+    blocks = [rng.integers(0, arities, (n, 8)).T.astype(np.uint8) for n in (9000, 70, 20_000)]
+    wanted = [(0, 1, 2, extra) for extra in range(3, 8)] + [(0, 1, 2, 3, 4, 5, 6)]
+    for columns, table in zip(wanted, TableCounter(blocks, arities)(wanted), strict=True):
+        expected = np.zeros([*(arities[column] for column in columns), 3], int)
+        for env, block in enumerate(blocks):
+            np.add.at(expected, (*block[list(columns)], env), 1)
+        assert np.array_equal(table, expected)

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ikl.backends.categorical.cells import Mass, OccupiedCells, Scores
+from ikl.backends.categorical.cells import Guide, Mass, OccupiedCells, Scores
 from ikl.backends.layout import Layout, Pool, rule
 
 
@@ -28,15 +28,21 @@ class Batch:
     @property
     def nbytes(self) -> int:
         """The memory that it takes with all that it keeps."""
-        return self.cells.tallies.nbytes + 8 * self.cells.tallies.size + 80 * len(self.cells.slot)
+        return self.cells.tallies.nbytes + 8 * self.cells.tallies.size + 104 * len(self.cells.slot)
 
     def _weights(self, fit: Pool) -> np.ndarray:
         return self._layout.pool([(node, ()) for node in self.nodes.tolist()], fit)
 
     @cached_property
     def _pooled(self) -> tuple[Mass, Scores]:
-        """Also the best guess for a lone row: it leaves no bias where the mechanism is the same everywhere."""
         return self.cells.shared(self._weights("pooled") / self._sizes, self._inflation)
+
+    @cached_property
+    def _guide(self) -> Guide:
+        alike = np.ptp(self._sizes) == 0 and np.ptp(self._inflation) == 0
+        fit = self._pooled if alike else self.cells.shared(~self.targeted / self._inflation, self._inflation)
+        with np.errstate(invalid="ignore"):  # in cells that only targets hold
+            return self.cells.guide(*fit)
 
     @cached_property
     def _targets(self) -> tuple[np.ndarray, np.ndarray, Scores]:
@@ -63,21 +69,20 @@ class Batch:
     @cached_property
     def own(self) -> tuple[np.ndarray, np.ndarray]:
         """Each environment's own conditional: its entropies, and a row's score under it."""
-        scores = self._with_targets(self.cells.own_guided(self._inflation, self._pooled[1].value))
+        scores = self._with_targets(self.cells.own_guided(self._inflation, self._guide))
         return self._means(scores), scores.astype(np.float32)
 
     def _shared(self, fit: Pool) -> tuple[Mass, np.ndarray, np.ndarray | float]:
         """The shared mechanism's mass, a row's score under it, and each cell's `Scores.influence`."""
         cells, weights, pooled = self.cells, self._weights(fit) / self._sizes, rule(fit) == "pooled"
-        coarser = self._pooled[1].value
-        mass, fitted = self._pooled if pooled else cells.shared(weights, self._inflation, coarser)
+        mass, fitted = self._pooled if pooled else cells.shared(weights, self._inflation, self._guide)
         # A row that weighs more than its cell's average has drawn the fit further towards itself.
         (own, slope), (whole, gentler) = _pull(mass), _pull(mass.within(cells.config))
         scores = (weights * self._inflation).take(cells.family, 0)
         scores *= (slope - gentler)[:, None]
         scores += (fitted.value + own - whole)[:, None]
         if not pooled:
-            scores = np.where(weights[cells.family] > 0, scores, cells.fresh(mass, coarser)[:, None])
+            scores = np.where(weights[cells.family] > 0, scores, cells.fresh(mass, self._guide)[:, None])
         return mass, scores, fitted.influence
 
     def cross_entropies(self, fit: Pool) -> np.ndarray:

@@ -13,6 +13,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import psi
 
+from ikl.backends.categorical.lone_rows import pooled_tail, tail
+
 # With a penalty of a for a lone row and b for each row of a pair, no bias is left where probabilities are
 # log-uniform if a + b = 1, and none where they are uniform if a + 2b = 1/2. Real tables lie in between.
 PAIRED = -0.5  # b, so that a is 1.5
@@ -59,16 +61,27 @@ def _filled(cell: Mass, config: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.
     return above[config] - below, n, around[config]
 
 
-def _guided(
-    value: np.ndarray, n: np.ndarray, around: np.ndarray, coarser: np.ndarray, least: float = 0
-) -> Scores:
-    """Scores whose lone rows go by the `coarser` ones."""
-    penalty, lone = np.zeros(len(n)), np.flatnonzero(n < 2)
-    around = around[lone]
-    penalty[lone] = (2 - n[lone]) * np.maximum(
-        _tail(coarser[lone], around), least * np.minimum(around - 1, 1)
-    )
-    return Scores(value + penalty, penalty, np.zeros(len(n)))
+class Guide(NamedTuple):
+    """Per cell, what the rows of all environments that share its mechanism say.
+
+    Those are its `rows` and its configuration's, and what its score has `beyond` their digammas. Scores that go by
+    it have one mean in any part of those rows, so a term is 0 on average where the mechanism stays the same.
+    """
+
+    rows: np.ndarray
+    around: np.ndarray
+    beyond: np.ndarray
+
+    def penalties(self, cell: np.ndarray, n: np.ndarray, around: np.ndarray) -> np.ndarray:
+        """For these cells, in a part that has fewer than two rows there and `around` in their configurations."""
+        alike = self.rows[cell] - 1
+        return (2 - n) * pooled_tail(around, np.maximum(self.around[cell] - around, alike), alike)
+
+    def scores(self, cell: np.ndarray, value: np.ndarray, n: np.ndarray, around: np.ndarray) -> Scores:
+        """The same cells' scores, from what `_filled` gives."""
+        penalty, lone = np.zeros(len(n)), np.flatnonzero(n < 2)
+        penalty[lone] = self.penalties(cell[lone], n[lone], around[lone])
+        return Scores(value + penalty + self.beyond[cell], penalty, np.zeros(len(n)))
 
 
 def _log_counts(counts: np.ndarray, inflation: np.ndarray) -> np.ndarray:
@@ -77,16 +90,6 @@ def _log_counts(counts: np.ndarray, inflation: np.ndarray) -> np.ndarray:
         return DIGAMMAS.take(counts)
     counts = np.maximum(counts, 1.0)
     return Mass(counts, counts * inflation).logs()[0]
-
-
-def _tail(guess: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The penalty that removes all bias if -log p equals `guess`: the sum of (1 - p)^j / (rows - 1 + j), j ≥ 1.
-
-    The closed form is within 3% of that sum. It is exact for one row, and as p goes to 0 or 1.
-    """
-    odds = np.expm1(np.maximum(guess, 0)) / rows
-    limit = rows * np.exp(psi(1) - psi(rows))
-    return np.log1p(odds * (1 + 0.6 * limit * odds) / (1 + 0.6 * odds))
 
 
 def _influence_of_pairs(
@@ -159,7 +162,7 @@ class OccupiedCells:
         self,
         weights: np.ndarray,
         inflation: np.ndarray,
-        coarser: np.ndarray | None = None,
+        guide: Guide | None = None,
     ) -> tuple[Mass, Scores]:
         """The mechanisms fitted to rows of these weights, family by environment, and scored on those rows.
 
@@ -170,22 +173,27 @@ class OccupiedCells:
         at = np.flatnonzero(mass.total)
         scores = np.zeros((3, len(self.slot)))
         held = Mass(mass.total[at], mass.variance[at])
-        if coarser is None:
+        if guide is None:
             found = self._wary(held, rows[at], at, self.config[at], self.family[at])
         else:
-            found = _guided(*_filled(held, self.config[at]), coarser[at])
+            found = guide.scores(at, *_filled(held, self.config[at]))
         for whole, part in zip(scores, found):
             whole[at] = part
         return mass, Scores(*scores)
 
-    def fresh(self, mass: Mass, coarser: np.ndarray) -> np.ndarray:
+    def guide(self, mass: Mass, scores: Scores) -> Guide:
+        """What a fit to rows of equal weight says."""
+        plain, rows, around = _filled(mass, self.config)
+        return Guide(rows, around, np.where(mass.total > 0, scores.value - plain, 0))
+
+    def fresh(self, mass: Mass, guide: Guide) -> np.ndarray:
         """The score of a row that the fit has not seen: what it would score as one more row."""
         weight = self.sums(mass.variance)[self.family]
         cell, config = (
             Mass(m.total + weight, m.variance + weight**2) for m in (mass, mass.within(self.config))
         )
         (below, n), (above, around) = cell.logs(), config.logs()
-        return _guided(above - below, n, around, coarser).value
+        return guide.scores(np.arange(len(n)), above - below, n, around).value
 
     def own(self, where: np.ndarray, inflation: np.ndarray) -> tuple[np.ndarray, np.ndarray, Scores]:
         """Each environment's own conditional, where asked: the cells, their environments and their scores."""
@@ -197,17 +205,18 @@ class OccupiedCells:
         mass = Mass(count, count * inflation[env])
         return cell, env, self._wary(mass, count / inflation[env], cell, config, table)
 
-    def own_guided(self, inflation: np.ndarray, coarser: np.ndarray) -> np.ndarray:
-        """Cell by environment, the score under each one's own conditional. Lone rows go by `coarser` scores."""
+    def own_guided(self, inflation: np.ndarray, guide: Guide) -> np.ndarray:
+        """Cell by environment, the score under each one's own conditional."""
         counts = self.tallies
         around = _runs_summed(counts.astype(np.int64), np.flatnonzero(np.diff(self.config, prepend=-1)))
         scores = _log_counts(around, inflation).take(self.config, 0) - _log_counts(counts, inflation)
+        scores += guide.beyond[:, None]
         lone = np.flatnonzero((counts > 0) & (counts < np.ceil(2 * inflation).astype(np.int32)))
         cell, env = np.divmod(lone, len(inflation))
         n, rows = (
             np.maximum(x / inflation[env], 1) for x in (counts.take(lone), around[self.config[cell], env])
         )
-        scores[cell, env] = _guided(scores.take(lone), n, rows, coarser[cell]).value
+        scores.ravel()[lone] += guide.penalties(cell, n, rows)
         return scores
 
     def _wary(
@@ -235,17 +244,19 @@ class OccupiedCells:
         states = mass.summed(state)
         owner = owner[: len(states.total)]
         with np.errstate(invalid="ignore"):  # states that do not occur are not read
-            margin = _guided(*_filled(states, owner), np.log(arity)[owner], 1)
+            margin, held, within = _filled(states, owner)
+        least = np.maximum(tail(np.log(arity)[owner], within), np.minimum(within - 1, 1))
+        unseen = np.maximum(2 - held, 0) * least
         # Good-Turing: the ratio of lone rows to pairs shows states far rarer than their margins say.
         ones, twos = np.bincount(table, ample & (n < 1.5)), np.bincount(table, ample & pair)
         turing = ample[lone] * np.log1p(0.3 * ones / (twos + 0.25))[table[lone]]
         floor = 1 - PAIRED * ((count[lone] < 2) & (rows > SEVERAL))
-        least = np.maximum(np.maximum(margin.penalty[state[lone]], turing), floor)
-        least, guess = least * np.minimum(rows - 1, 1), (margin.value - margin.penalty)[state[lone]]
-        penalty[lone] = share * np.maximum(_tail(guess, rows), least)
+        least = np.maximum(np.maximum(unseen[state[lone]], turing), floor)
+        least, guess = least * np.minimum(rows - 1, 1), margin[state[lone]]
+        penalty[lone] = share * np.maximum(tail(guess, rows), least)
         # The margin ignores the parents. What the state's rows then score on average is the closer guess.
         typical = np.bincount(state, mass.total * (value + penalty))[state[lone]] / states.total[state[lone]]
-        penalty[lone] = share * np.maximum(_tail(np.minimum(guess, typical), rows), least)
+        penalty[lone] = share * np.maximum(tail(np.minimum(guess, typical), rows), least)
         paid = turing * np.isclose(penalty[lone], turing)
         # Of each table's loss, in the log of its count of pairs.
         slope = np.bincount(table[lone], mass.total[lone] * -np.expm1(-paid), len(twos))
