@@ -18,6 +18,7 @@ from ikl.backends.categorical.joint import JointTable
 from ikl.backends.categorical.model import CategoricalModel
 from ikl.backends.categorical.residuals import state_residuals
 from ikl.backends.categorical.sketch import Sketch
+from ikl.backends.grouped_changes import allowing_for_groups
 from ikl.backends.layout import Family, Fit, Pool, rows_of, rule
 from ikl.backends.rows import Rows
 from ikl.core.environments import Environments
@@ -184,7 +185,7 @@ class SampledCategorical(SampleBackend):
             others = inside.sum(1, keepdims=True) - inside
             effect = np.maximum(inflation, (baseline[nodes] * inflation).max(1, keepdims=True))
             values[run] = changes.p_values(cells, cells.counts, others, effect)
-        return values
+        return allowing_for_groups(self, families, values)
 
     def associations(self) -> np.ndarray:
         """Mutual information in the pooled rows, less its bias."""

@@ -10,6 +10,7 @@ from ikl.backends.base import Joint
 from ikl.backends.gaussian import inference, residuals
 from ikl.backends.gaussian.estimates import GaussianEstimates
 from ikl.backends.gaussian.model import LOG_2PI
+from ikl.backends.grouped_changes import allowing_for_groups
 from ikl.backends.layout import Family, Pool
 from ikl.backends.rows import Rows
 
@@ -45,4 +46,4 @@ class SampledGaussian(GaussianEstimates):
         return residuals.standardised(self, families, own)
 
     def changes(self, families: Sequence[Family]) -> np.ndarray:
-        return inference.changes(self, families)
+        return allowing_for_groups(self, families, inference.changes(self, families))
