@@ -53,15 +53,17 @@ def linear_term(backend: SampleBackend, families: Sequence[Family], own: np.ndar
     sample = _Residuals(backend.rows, np.hstack(residuals, dtype=np.float32)[order])
     with one_thread():  # numpy's and scipy's threads would take turns, each spinning while the other works
         slopes = sample.shared_slopes()
-        separate, absorbed = sample.own_slopes(slopes), sample.absorbed(families, own)
+        separate, (absorbed, scatter) = sample.own_slopes(slopes), sample.absorbed(families, own)
     shared = slopes.plus(sample.intercepts(own[order]))
     shared = Gain(shared.nats + absorbed, shared.rows)
     total = Gain(np.zeros(len(residuals)), np.zeros(len(shared.rows)))
-    for gain in (shared, separate.plus(slopes, -1)):
+    unseen = 0.0
+    for gain, beyond in [(shared, scatter), (separate.plus(slopes, -1), 0)]:
         # A part counts as far as it clears its noise, so that it blurs no score where there is nothing to gain.
-        if (error := sample.variance(gain.rows, sample.sizes) ** 0.5) > 0:
-            total = total.plus(gain, ndtr(max(gain.nats.mean(), 0) / error - CLEAR))
-    unseen = sample.variance(total.rows, sample.sizes) - sample.variance(total.rows, backend.rows.sizes)
+        if (error := (sample.variance(gain.rows, sample.sizes) + beyond) ** 0.5) > 0:
+            share = ndtr(max(gain.nats.mean(), 0) / error - CLEAR)
+            total, unseen = total.plus(gain, share), unseen + share**2 * beyond
+    unseen += sample.variance(total.rows, sample.sizes) - sample.variance(total.rows, backend.rows.sizes)
     return Density(-total.nats[None], sample.by_environment(total.rows).copy, variance=unseen)
 
 
@@ -123,11 +125,11 @@ class _Residuals:
                 nats[env], rows[at] = gain.nats[env], gain.rows
         return Gain(nats, rows)
 
-    def absorbed(self, families: Sequence[Family], own: np.ndarray) -> float:
+    def absorbed(self, families: Sequence[Family], own: np.ndarray) -> tuple[float, float]:
         """The nats by which the shared term's estimate falls short, since the mechanisms saw the same rows.
 
         Their fit clears the noise along the intercept and along each parent. That takes 1 / 2N off the
-        estimate for each, as far as the term's regressors span it.
+        estimate for each, as far as the term's regressors span it. Also the variance of that χ².
         """
         x = np.hstack([block[: len(families)] for block in self._rows.subsample]).take(self._sorted, 1)
         x = standardised(x.astype(float, copy=False), self._weights).astype(np.float32)
@@ -140,7 +142,8 @@ class _Residuals:
         chance = (len(features) + len(self.sizes)) / len(self._env)
         spanned = np.clip((between + within - chance) / max(1 - chance, TINY), 0, 1)
         directions = (~own).any(1).sum() + spanned[[p for _, parents in families for p in parents]].sum()
-        return float(directions * np.mean(1 / self._rows.effective) / (2 * len(self.sizes)))
+        unit = np.mean(1 / self._rows.effective) / (2 * len(self.sizes))
+        return float(directions * unit), float(2 * directions * unit**2)
 
     def _slopes(self, at: slice) -> Gain:
         """Each residual's regression on the earlier ones, fitted to the other folds of these rows."""

@@ -32,7 +32,21 @@ class JointTable:
         self._densities[env, cells.slot[cell]] = -scores.value
         self.entropies = np.bincount(env, cells.counts[cell, env] * scores.value) / sizes
         self._lone = np.bincount(env, cells.counts[cell, env] < 2 * estimates.inflation[env] - 0.5)
-        self._free = _free(cells)[0]
+        # The estimate is highest just where rare cells happen to be empty, so their noise goes by expected counts.
+        expected = self._expected(cells) / estimates.inflation
+        self._rare = np.maximum(self._lone, (expected * np.exp(-expected)).sum(0))
+        self._free = _free(cells)[0] + (-np.expm1(-expected).sum(0) - (cells.tallies > 0).sum(0)).clip(0)
+
+    def _expected(self, cells: OccupiedCells) -> np.ndarray:
+        """Rough counts, cell by environment: the pooled shares, scaled to each target's margin there."""
+        estimates = self._estimates
+        shares = (cells.counts @ (1 / estimates.sizes))[:, None].repeat(len(estimates.sizes), 1)
+        states = np.unravel_index(cells.slot, [estimates.counts.arities[column] for column in self._columns])
+        for node, env in np.argwhere(estimates.layout.targets).tolist():
+            state = states[len(estimates.covariates) + node]
+            here, pooled = np.bincount(state, cells.tallies[:, env]), np.bincount(state, shares[:, env])
+            shares[:, env] *= (here / np.maximum(pooled, 1e-300))[state]
+        return shares * estimates.sizes / shares.sum(0)
 
     @classmethod
     def where_filled(cls, estimates: Estimates) -> "JointTable | None":
@@ -57,7 +71,7 @@ class JointTable:
         # Lone rows leave a bias of unknown sign that adds up over environments.
         constant = _cumulants(unit) @ self._free + [
             0,
-            (self._lone @ unit / 2) ** 2 + LONE_NOISE * self._lone @ (2 * unit) ** 2,
+            (self._rare @ unit / 2) ** 2 + LONE_NOISE * self._rare @ (2 * unit) ** 2,
             0,
         ]
         parts = np.zeros((len(families), 3))
