@@ -528,3 +528,17 @@ def test_rough_fits_seldom_favour_a_needless_parent():
     pairs = [(i, j) for i in range(12) for j in range(12) if i != j]
     without = made.approximate_losses([(i, ()) for i, _ in pairs])
     assert np.mean(made.approximate_losses([(i, (j,)) for i, j in pairs]) < without) < 0.05
+
+
+def test_a_change_is_no_surer_than_its_split_of_the_rows():
+    made = backend(
+        {"obs": {"x": [0.0, 0.01, -0.01, 0.02]}, "far": {"x": [5.0, 5.01, 4.99, 5.02]}}, {"far": ["x"]}
+    )
+    assert np.nanmin(made.changes([(0, ())])) >= 1 / 70
+
+
+def test_tiny_environments_together_find_the_log_scale():
+    x, noise = np.random.default_rng(0).normal(size=(2, 300, 3))
+    made = backend({e: {"x": np.exp(x[e]), "y": np.exp(2 * x[e] + noise[e] / 2)} for e in range(300)})
+    exact = stats.norm(0, 0.5).entropy() + np.mean(2 * x + noise / 2)
+    assert made.losses([(1, (0,))], "pooled")[0] == pytest.approx(exact, abs=0.05)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc
+from scipy.special import binom, chdtrc, fdtrc
 
 from ikl.backends.bases import standardised
 from ikl.backends.layout import Family
@@ -80,6 +80,8 @@ def _p_value(
     # A small side often lacks the rare rows that carry a residual, and its own scores then agree by luck. With a
     # share w of their products in the spread, the statistic's skewness is 1 - 3w times the sum's: none at a third.
     p_value = _hotelling(scores, (scores @ scores.T + 2 * expected) / 3, len(x))
+    # Its tail is an approximation. No test that assumes no shape can go below the chance of this one split of the rows.
+    p_value = float(np.maximum(p_value, 1 / binom(x.shape[1], size)))
     if groups is None:
         return p_value
     # A few groups can agree by luck too, which is no reason to trust them more than independent rows.

@@ -91,6 +91,7 @@ def rescaled(x: np.ndarray, env: np.ndarray) -> tuple[np.ndarray, np.ndarray] | 
     step = max(int(np.median(np.bincount(env))) // JUDGED, 1)
     step = step if np.ptp(x) < 2 * np.ptp(x[::step]) else 1  # a wild value must be seen
     some, env = x[::step], env[::step]
+    env = np.where(np.bincount(env)[env] > 4, env + 1, 0)  # tiny environments count as one
     size = np.bincount(env)
     varies = (size > 4) & (_variances(some, env, size) > 1e-20 * np.mean(some * some))
     if not varies.any():
