@@ -17,6 +17,7 @@ from ikl.scoring.structure_search import best_dag, best_of_both, penalties
 from ikl.scoring.terms import Cells, Density, PerRow, Terms
 
 CHANGE_LEVEL = 0.001  # the chance that any unchanged mechanism of a reference gets its own fit
+SLIGHT = 0.1  # of an estimator's resolution: a smaller lead is luck, and not worth another search
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ def _searched_bound(index: FamilyIndex) -> JointEntropy:
     # Sorted, so that a tie does not depend on the candidates' order.
     best = min([index.families[at] for at in row] for row in contenders[totals == totals.min()].tolist())
     mended = best_of_both(costs, found, best)
-    if mended == found or not scorer.losses(mended, "pooled").sum() < bound.loss:
+    slight = SLIGHT * scorer.sampled.resolution if scorer.sampled else 0.0
+    if mended == found or not scorer.losses(mended, "pooled").sum() < bound.loss - slight:
         return bound
     mended = best_of_both(costs, mended, _searched(scorer, mended))
     return min(bound, _bound(scorer, mended), key=attrgetter("loss"))
