@@ -14,7 +14,7 @@ import pandas as pd
 from ikl.core import streams
 from ikl.core.cell_facts import names_a_fact, outsized_facts
 from ikl.core.columns import is_number
-from ikl.core.count_shape import shaped_like_counts
+from ikl.core.count_shape import FEWEST_GENES, shaped_like_counts
 from ikl.core.names import Name
 
 # Columns that a reader adds when it leaves genes out: each cell's total count, its unit, and its total over
@@ -34,7 +34,6 @@ DEEPEST, WITNESSES = 1024, 12  # unless it has so many values to rule out a fit 
 LARGEST_LOG = 32
 BLUR = 0.1  # the most that the rounding of logs may move a value that is to show a whole number
 COARSE = 0.1  # logs that are rounded to this have lost all counts but the smallest
-FEWEST_GENES = 6  # among which a depth can be told from a graph
 MANY_GENES = 30  # fewer columns with one total may as well be the parts of a mixture
 SAMPLE_ROWS, SAMPLE_VALUES = 4096, 1 << 21
 
@@ -168,7 +167,7 @@ def _one_total(cells: np.ndarray, sizes: np.ndarray, errors: np.ndarray) -> bool
     """Whether all cells that hold anything have one total, up to these errors and those of single precision."""
     totals = np.bincount(cells, sizes)
     totals, margins = totals[totals > 0], np.bincount(cells, errors + 2e-5 * (1 + sizes))[totals > 0]
-    return bool(len(totals) and (np.abs(totals - np.median(totals)) <= margins).all())
+    return bool(len(totals) and (totals - margins).max() <= (totals + margins).min())
 
 
 def _repeat_lowest(cells: np.ndarray, sizes: np.ndarray) -> bool:

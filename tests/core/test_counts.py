@@ -226,3 +226,41 @@ def test_a_cascade_of_activations_is_no_depth():
     for gene in range(20):
         cascade[:, gene] = rng.poisson(2 * (1 + cascade[:, gene // 2]) ** 0.7)
     assert np.corrcoef(cascade.T).min() > 0 and not counts.depth_varies(cascade)
+
+
+@pytest.mark.parametrize("columns", [None, GENES[:3]])
+@pytest.mark.parametrize("level", [3, 5])
+def test_deep_counts_need_no_zeros_in_a_plain_table(level, columns):
+    envs = ikl.Environments.from_frame(frame(deep(level)[0]), "env", columns=columns)
+    assert envs.counts and envs.depth is None
+
+
+def answers(rng, trait, cuts):
+    """Sums of ten items that are coded from 1."""
+    return sum(1 + np.digitize(trait + rng.normal(size=trait.shape), cuts) for _ in range(10))
+
+
+SCALED = {
+    "prices": lambda rng, factor, own: np.exp(4 + factor / 2 + own / 3),
+    "lengths": lambda rng, factor, own: 900 + 50 * factor + 40 * own,
+    "attitudes": lambda rng, factor, own: answers(rng, factor + own / 2, [-1, 0, 1, 2]),
+    "symptoms": lambda rng, factor, own: answers(rng, factor + own / 2, [1, 2, 3]),
+}
+
+
+@pytest.mark.parametrize("name", SCALED)
+def test_other_whole_numbers_with_a_common_factor_are_no_deep_counts(name):
+    for width in 3, 8, 40:
+        rng = np.random.default_rng(width)
+        values = SCALED[name](rng, rng.normal(size=(2000, 1)), rng.normal(size=(2000, width)))
+        assert not shaped_like_counts(values.round())
+
+
+@pytest.mark.parametrize("decimals", [2, 3])
+def test_rounded_logs_are_refused_where_one_gene_outweighs_the_rest(decimals):
+    """The totals then err by nearly all that rounding allows, and so may their median."""
+    raw = deep(6)[0]
+    raw[:, 0] *= np.random.default_rng(0).integers(100, 500, len(raw))
+    values = np.log1p(1e6 * raw / raw.sum(1, keepdims=True)).round(decimals)
+    with pytest.raises(ikl.IKLError, match="rounded so far"):
+        ikl.score(ikl.Environments.from_frame(frame(values), "env"), [("G0", "G1")])
