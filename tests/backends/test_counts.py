@@ -10,14 +10,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.special import logsumexp
 from typer.testing import CliRunner
 
 import ikl
 from ikl.backends.choose import choose
 from ikl.backends.counts import cells as cells_module
-from ikl.backends.counts import imputation
+from ikl.backends.counts import imputation, runs
 from ikl.backends.counts.cells import Cells
 from ikl.backends.counts.depth import depths_of
+from ikl.backends.counts.marginal import Marginal
 from ikl.backends.counts.sample import Sample
 from ikl.cli import app
 from tests.count_worlds import log_normalised, screen, tabulated, with_true_depth
@@ -71,6 +73,43 @@ def test_an_imputed_depth_gives_the_scores_of_the_true_one(world):
     np.testing.assert_allclose(imputed.ikl, known.ikl[imputed.index], rtol=0.25, atol=0.02)
 
 
+@pytest.mark.parametrize("seed", [0, 4])
+def test_the_depth_takes_up_no_edge_among_ten_deep_genes(seed):
+    """EM alone stops short in these worlds, at depths given which the true graph scores 0.06 and 0.2."""
+    cells, graph = screen(seed, depth=0.5, level=2, relative=True)
+    score = ikl.score(read(cells), graph)
+    assert abs(score.value) < 0.005 and score.p_value > 0.05
+
+
+@pytest.mark.parametrize(("genes", "scored"), [(3, 3), (5, 5), (5, 3)])
+def test_a_few_independent_genes_show_their_depth(genes, scored):
+    cells, graph = screen(genes, genes, (600,) * 3, parents=0, depth=0.5, level=1)
+    score = ikl.score(read(cells, columns=graph.nodes[:scored]), ikl.Graph(nodes=graph.nodes[:scored]))
+    assert abs(score.value) < 0.01 and any("passes for depth" in note for note in score.data_notes)
+
+
+def test_a_factor_that_follows_the_interventions_is_no_depth():
+    rng, labels = np.random.default_rng(0), np.repeat(["control", "G0", "G1", "G2"], 1000)
+    logs = [0]
+    for name in "G0", "G1", "G2":
+        logs.append(0.8 * logs[-1] + rng.normal(0, 0.6, len(labels)) - 1.5 * (labels == name))
+    table = pd.DataFrame(rng.poisson(10 * np.exp(logs[1:])).T).add_prefix("G").assign(perturbation=labels)
+    depths, note = depths_of(Cells(read(table)), None)
+    assert depths is None and "depth or a shared response" in note
+
+
+@pytest.mark.skipif("IKL_TEST_DATA" not in os.environ, reason="needs the public data")
+def test_the_response_to_interferon_is_not_taken_for_depth():
+    """Knock-outs lower all four genes, and leave the total of the others as it is."""
+    cells = anndata.read_h5ad(Path(os.environ["IKL_TEST_DATA"], "single_cell/papalexi_299genes.h5ad"))
+    genes = ["IFNGR2", "JAK2", "STAT1", "PSMB9"]
+    cells = cells[cells.obs.perturbation.isin(["non-targeting", *genes[:3]])][::2]
+    others = np.random.default_rng(1).choice(cells.var_names.drop(genes), 100, replace=False)
+    found = Cells(read(cells[:, [*genes, *others]].copy(), columns=genes))
+    logs = pd.Series(np.log(depths_of(found, None)[0]))
+    assert np.ptp(logs.groupby(found.sample.envs).mean()) < logs.std() / 2
+
+
 def test_cells_beyond_those_that_the_model_saw_get_true_draws(monkeypatch):
     """A draw and the true depth are alike in their spread and in how they go with each gene."""
     monkeypatch.setattr(imputation, "CELLS", 2000)
@@ -82,6 +121,20 @@ def test_cells_beyond_those_that_the_model_saw_get_true_draws(monkeypatch):
         for depths in (imputation.Imputation(sample).depths(), cells.obsm["depth"].ravel())
     )
     np.testing.assert_allclose(drawn, true, atol=0.05)
+
+
+def test_the_marginal_likelihood_is_the_integral_and_its_score_the_slope():
+    cells, _ = screen(0, 4, (150,) * 3, depth=0.5, level=1.5, seen=0.8)
+    sample = Cells(read(cells)).sample
+    chain = runs.settled(runs.started(sample, np.log1p(sample.counts).sum(0)), rounds=1).chain
+    marginal, grid = Marginal(chain), np.linspace(3, 11, 81)
+    densities = [chain.posterior(np.full(450, log)).log_density for log in grid]
+    integral = logsumexp(densities, 0, 0.1 / np.sqrt(2 * np.pi)).sum()
+    at = np.r_[chain.network.parameters, chain.means]
+    assert marginal.loss() == pytest.approx(chain.network.penalty - integral, abs=1)
+    step = np.random.default_rng(0).normal(0, 0.02, len(at))
+    ends = [marginal._at(at + k * step) for k in (1, 2, 3)]
+    assert (ends[0].loss - ends[2].loss) / 2 == pytest.approx(ends[1].score @ step, rel=0.05)
 
 
 def test_a_program_of_the_scored_genes_is_not_taken_for_depth():

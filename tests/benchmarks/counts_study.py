@@ -22,7 +22,7 @@ from tests.benchmarks.scale import alone, network
 from tests.count_worlds import log_normalised, screen, with_true_depth
 from tests.worlds import edited
 
-FIRST = int(os.environ.get("IKL_FIRST_SEED", 1000))
+FIRST = int(os.environ.get("IKL_FIRST_SEED", 3000))
 WORLDS = {
     "30% dropouts": {"seen": 0.7, "level": 1},
     "dropouts, 50 cells each": {"seen": 0.7, "level": 1, "sizes": (50,) * 5},
@@ -31,6 +31,7 @@ WORLDS = {
     "dropouts and depth, all 10 genes": {"seen": 0.7, "depth": 0.5},
     "depth, all 10 genes, high counts": {"depth": 0.5, "level": 2},
     "the same, parents act per unit of depth": {"depth": 0.5, "level": 2, "relative": True},
+    "10 of 30 genes, which drive the others": {"depth": 0.5, "level": 1, "genes": 30, "picked": 10},
 }
 
 
@@ -38,9 +39,15 @@ def scored(cells, graph):
     return ikl.score(ikl.Environments.from_frame(cells, "perturbation", columns=graph.nodes), graph)
 
 
+def first_genes(seed, picked=None, **options):
+    """A screen, and its graph on the first genes, which have no other parents."""
+    cells, graph = screen(seed, **options)
+    return cells, graph.induced(list(cells.var_names[:picked])) if picked else graph
+
+
 def truth(worlds=20):
     for name, options in WORLDS.items():
-        scores = [scored(*screen(seed, **options)) for seed in range(FIRST, FIRST + worlds)]
+        scores = [scored(*first_genes(seed, **options)) for seed in range(FIRST, FIRST + worlds)]
         refuted, mean = sum(s.p_value < 0.05 for s in scores), np.mean([s.value for s in scores])
         print(f"{name}: refuted in {refuted} of {worlds}, mean {mean:.3f}", flush=True)
 
@@ -66,6 +73,9 @@ def power(worlds=10):
 
 def independent(worlds=2):
     for genes, bystanders, level in (
+        (3, 0, 1),
+        (4, 0, 3),
+        (5, 0, 0),
         (12, 188, 1),
         (12, 0, 1),
         (12, 0, 4),
@@ -74,6 +84,7 @@ def independent(worlds=2):
         (200, 0, -2),
     ):
         options = {"genes": genes, "bystanders": bystanders, "level": level, "parents": 0, "depth": 0.5}
+        options["sizes"] = (500,) * min(genes + 1, 5)
         values = [scored(*screen(seed, **options)).value for seed in range(FIRST, FIRST + worlds)]
         print(f"{genes} of {genes + bystanders} genes at level {level}: {np.round(values, 3)}", flush=True)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ikl.backends.counts.features import PARENT, Features, View
+from ikl.backends.counts.regression import Regression
 from ikl.backends.layout import Family
 from ikl.backends.ridge import Ridge
 from ikl.core.names import grouped
@@ -48,10 +49,10 @@ class ScoreRegressions:
         self._scores = np.empty((genes, len(rows)), np.float32)
         for node, parameters in enumerate(progress(pooled, "Relating genes")):
             self._logs[node] = features.curves[node].log(view.response(node).y) * root
-            self._scores[node] = view.at((node, ()), parameters).rows.scores[0]
+            self._scores[node] = _straightened(view.at((node, ()), parameters))
         for (node, env), parameters in own.items():
             at = self._spans[env]
-            self._scores[node, at] = View(features, rows[at]).at((node, ()), parameters).rows.scores[0]
+            self._scores[node, at] = _straightened(View(features, rows[at]).at((node, ()), parameters))
         self._scores *= root
         self._gram, self._cross = _products(self._logs, self._logs), _products(self._scores, self._logs)
         self._squares = np.vecdot(self._scores, self._scores)
@@ -131,6 +132,12 @@ class ScoreRegressions:
         left = np.maximum(whole - np.vecdot(explained, explained), 1e-3 * whole)
         strength = np.abs(sums) / np.sqrt((self._squares[:, None] * left).clip(1e-20))
         return np.maximum(strength, strength.T) * (1 - np.eye(genes))
+
+
+def _straightened(fit: Regression) -> np.ndarray:
+    """The scores of η as (log(1 + αy) - log(1 + αμ)) / α. That is linear in a parent's log, where y / μ is not."""
+    alpha = float(np.exp(fit.predictors[2]))
+    return np.log1p((alpha * fit.rows.scores[0]).clip(-0.9999)) / alpha
 
 
 def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:

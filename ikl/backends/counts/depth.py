@@ -8,20 +8,25 @@ from ikl.backends.counts.cells import Cells
 from ikl.backends.counts.features import SCALE
 from ikl.backends.counts.imputation import Imputation
 from ikl.core import counts
+from ikl.core.count_shape import FEWEST_GENES
 from ikl.core.errors import IKLError
 from ikl.core.names import Name
 
 SCORED = 0.05  # the share of all counts up to which the scored genes add next to nothing to the others' total
+RESPONSIVE = 0.1  # the share of a log depth's variance between environments past which it may be a response
+NONE = "Not conditioned on sequencing depth. Pass depth=True or a column, if it varies."
+IMPUTED = "Conditioned on sequencing depth, as imputed from all genes in the data."
+ADVICE = "Keep all genes in the data and pick with columns=, or name a column in depth=."
 
 
 def depths_of(cells: Cells, choice: Name | bool | None) -> tuple[np.ndarray | None, str]:
     """Each cell's depth, with a mean of about 1,000, and a note that says what it is."""
     whole = cells.beside.get(counts.TOTAL)
-    if choice is None:  # a reader that carries the total has looked at all genes
-        choice = whole is not None or _varies(cells)
     if choice is False:
-        return None, "Not conditioned on sequencing depth. Pass depth=True or a column, if it varies."
-    if choice is not True:
+        return None, NONE
+    if choice is None and whole is None:  # a reader that carries the total has seen it vary
+        return _alone(cells, asked=False)
+    if choice is not None and choice is not True:
         depths = cells.beside[choice]
         if depths.min() < 0 or not depths.any():
             raise IKLError(f"Depth column {str(choice)!r} must hold totals or size factors, not their logs.")
@@ -29,27 +34,35 @@ def depths_of(cells: Cells, choice: Name | bool | None) -> tuple[np.ndarray | No
             SCALE * depths / depths.mean(),
             f"Conditioned on the sequencing depth in column {str(choice)!r}.",
         )
-    sample, worth = cells.sample, 0.0
-    if whole is not None and (others := (whole - cells.counts.sum(0, dtype=float)).clip(0)).any():
-        if others.sum() >= (1 - SCORED) * whole.sum():
-            note = "Conditioned on sequencing depth, as each cell's total over the genes that are not scored."
-            return SCALE * (others + 1) / (others + 1).mean(), note
-        worth = len(sample.counts) * others.sum() / (whole.sum() - others.sum())
-        # How well two halves agree shows how well they measure depth. One total could pass for mere noise.
-        half = np.minimum(cells.beside[counts.HALF], others)
-        halves = [part for part in (half, others - half) if part.any()]
-        sample = replace(
-            sample,
-            counts=np.vstack([sample.counts, *halves], dtype=np.float32),
-            targets=np.vstack([sample.targets, np.zeros((len(halves), len(sample.sizes)), bool)]),
-            totals=len(halves),
-        )
-    note = "Conditioned on sequencing depth, as imputed from all genes in the data."
-    return Imputation(sample, worth).depths(), note
+    if whole is None or not (others := (whole - cells.counts.sum(0, dtype=float)).clip(0)).any():
+        return _alone(cells, asked=True)
+    if others.sum() >= (1 - SCORED) * whole.sum():
+        note = "Conditioned on sequencing depth, as each cell's total over the genes that are not scored."
+        return SCALE * (others + 1) / (others + 1).mean(), note
+    # How well two halves agree shows how well they measure depth. One total could pass for mere noise.
+    sample, half = cells.sample, np.minimum(cells.beside[counts.HALF], others)
+    halves = [part for part in (half, others - half) if part.any()]
+    sample = replace(
+        sample,
+        counts=np.vstack([sample.counts, *halves], dtype=np.float32),
+        targets=np.vstack([sample.targets, np.zeros((len(halves), len(sample.sizes)), bool)]),
+        totals=len(halves),
+    )
+    return Imputation(sample).depths(), IMPUTED
 
 
-def _varies(cells: Cells) -> bool:
-    """Whether depth varies. A network's edges would take up a strong depth, and correlations miss a weak one."""
-    if len(cells.counts) < counts.FEWEST_GENES:
-        return False
-    return counts.depth_varies(cells.counts[:, cells.sampled].T) or Imputation(cells.sample).needed()
+def _alone(cells: Cells, asked: bool) -> tuple[np.ndarray | None, str]:
+    """`depths_of` where only the scored genes tell of it. The note says where they leave doubt."""
+    sample, imputation = cells.sample, Imputation(cells.sample)
+    # A network's edges would take up a strong depth, and correlations miss a weak one.
+    if not (asked or counts.depth_varies(cells.counts[:, cells.sampled].T) or imputation.needed()):
+        return None, NONE
+    logs, few = np.log(depths := imputation.depths()), len(sample.counts) < FEWEST_GENES
+    if (np.bincount(sample.envs, logs) / sample.sizes)[sample.envs].var() > RESPONSIVE * logs.var():
+        doubt = "All genes shift together between environments, which may be depth or a shared response."
+        if few and not asked:
+            return None, f"Not conditioned on sequencing depth. {doubt} {ADVICE}"
+        return depths, f"{IMPUTED} {doubt} {ADVICE}"
+    if few:
+        return depths, f"{IMPUTED} Among so few, any cause that they all share passes for depth. {ADVICE}"
+    return depths, IMPUTED

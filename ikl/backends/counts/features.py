@@ -40,6 +40,10 @@ class Curves:
         """The first curve."""
         return np.log(1 + x) - self.means[0]
 
+    def rises(self, x: np.ndarray) -> np.ndarray:
+        """The slopes of the curves' means in the log depth, at which counts grow in proportion to it."""
+        return np.asarray(((self(x) - self((x - 1).clip(0))) * x).mean(1))
+
     def __call__(self, x: np.ndarray) -> np.ndarray:
         log = self.log(x)
         return np.array([log, self.middle / (self.middle + x) - self.means[1] - self.slope * log], np.float32)

@@ -1,17 +1,15 @@
 """The posterior of each cell's log depth under a network, and a Markov chain that draws from it."""
 
-from typing import NamedTuple
+import copy
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.polynomial.hermite_e import hermegauss
-from scipy.special import logsumexp
 
 from ikl.backends.counts.network import Network
 from ikl.backends.counts.regression import Regression
 from ikl.core.environments import generator
 
 NUDGE = 0.01  # of a log depth, for the derivatives of its curves
-NODES = 5  # of the quadrature over a cell's depth
 
 
 class Posterior(NamedTuple):
@@ -38,44 +36,53 @@ class Chain:
 
     def __init__(self, network: Network, logs: np.ndarray, ranks: np.ndarray | slice = slice(None)) -> None:
         self.network, self._ranks, self._rng = network, ranks, generator(0, "depth", len(logs))
-        self._move(logs)
+        self.move(logs)
 
-    def _move(self, logs: np.ndarray) -> None:
+    def copy(self) -> Self:
+        """A chain that goes on from here, and leaves this one as it is."""
+        other = copy.copy(self)
+        other.network = self.network.on(self.network.features.sample)
+        return other
+
+    def move(self, logs: np.ndarray) -> None:
+        """Give the network these depths, and fit their prior."""
         sample = self.network.features.sample
-        self.logs, self._means = logs, (np.bincount(sample.envs, logs) / sample.sizes)[sample.envs]
-        self._precision = 1 / (np.var(logs - self._means) + NUDGE**2)
+        self.logs, self.means = logs, np.bincount(sample.envs, logs) / sample.sizes
+        self._precision = 1 / (np.var(logs - self.means[sample.envs]) + NUDGE**2)
         self.network.features.condition(np.exp(logs))
 
     def advance(self, refit: bool) -> None:
         """One step of Metropolis and Hastings in each cell. After a `refit`, that is a step of stochastic EM."""
-        now = self._posterior(self.logs, refit)
+        now = self.posterior(self.logs, refit)
         step = now.step(self._rng.standard_normal(len(self.logs))[self._ranks])
-        then = self._posterior(self.logs + step)
+        then = self.posterior(self.logs + step)
         odds = then.log_density + then.log_proposal(-step) - now.log_density - now.log_proposal(step)
-        self._move(self.logs + step * (self._rng.exponential(size=len(step))[self._ranks] > -odds))
+        self.move(self.logs + step * (self._rng.exponential(size=len(step))[self._ranks] > -odds))
 
     def jump(self) -> None:
         """A step that is always taken, since Metropolis would not leave a rough guess far out in a tail."""
         normal = self._rng.standard_normal(len(self.logs))[self._ranks]
-        self._move(self.logs + self._posterior(self.logs).step(normal))
+        self.move(self.logs + self.posterior(self.logs).step(normal))
 
-    def loss(self) -> float:
-        """The mean of -log p(counts), with the depth integrated out, and the penalty for the network's edges."""
-        now, (nodes, weights) = self._posterior(self.logs, refit=True), hermegauss(NODES)
-        steps = map(now.step, nodes)
-        ratios = [self._posterior(self.logs + s).log_density - now.log_proposal(s) for s in steps]
-        self._move(self.logs)
-        return float(self.network.penalty - logsumexp(ratios, 0, weights[:, None] / weights.sum()).mean())
+    @property
+    def shift(self) -> float:
+        """The χ² of the environments' mean log depths."""
+        return float(
+            self._precision * self.network.features.sample.sizes @ (self.means - self.logs.mean()) ** 2
+        )
 
-    def _posterior(self, logs: np.ndarray, refit: bool = False) -> Posterior:
-        features, off, precision = self.network.features, logs - self._means, self._precision
+    def prior(self, logs: np.ndarray) -> Posterior:
+        """The prior's part of a posterior."""
+        off, precision = logs - self.means[self.network.features.sample.envs], self._precision
+        return Posterior((np.log(precision) - precision * off**2) / 2, -precision * off, 0 * off + precision)
+
+    def posterior(self, logs: np.ndarray, refit: bool = False) -> Posterior:
+        """The posterior at these log depths, to which the network may be `refit` first."""
+        features, total = self.network.features, np.array(self.prior(logs))
         features.condition(np.exp(logs + NUDGE))
         deeper = features.given[-2:]
         features.condition(np.exp(logs))
         rises = (deeper - features.given[-2:]) / NUDGE
-        total = np.array(
-            [(np.log(precision) - precision * off**2) / 2, -precision * off, 0 * off + precision]
-        )
         for (_, shared), *own in self.network.regressions(refit):
             terms = _terms(shared, rises, features.width)
             for at, regression in own:
