@@ -68,7 +68,7 @@ def truth(repeats=10):
 def small(repeats=10):
     """The same in small tables, and how often the truth gets a false finding of each kind."""
     for environments, rows in [(4, 10), (4, 20), (4, 55), (4, 250), (20, 3), (20, 12), (100, 5), (300, 3)]:
-        kinds, seeds = (*KINDS, *STEPS) if environments <= 4 else KINDS, range(700, 700 + repeats)
+        kinds, seeds = (*KINDS, *STEPS) if environments <= 4 else KINDS, range(800, 800 + repeats)
         scores = [ikl.score(*scant(kind, seed, environments, rows)) for kind, seed in product(kinds, seeds)]
         found = [{item.kind for item in score.findings.items} for score in scores]
         false = {
