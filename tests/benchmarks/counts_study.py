@@ -23,6 +23,7 @@ from tests.count_worlds import log_normalised, screen, with_true_depth
 from tests.worlds import edited
 
 FIRST = int(os.environ.get("IKL_FIRST_SEED", 3000))
+RELATIVE = {"depth": 0.5, "level": 2, "relative": True}
 WORLDS = {
     "30% dropouts": {"seen": 0.7, "level": 1},
     "dropouts, 50 cells each": {"seen": 0.7, "level": 1, "sizes": (50,) * 5},
@@ -30,8 +31,10 @@ WORLDS = {
     "dropouts and depth, all 30 genes": {"seen": 0.7, "depth": 0.5, "genes": 30},
     "dropouts and depth, all 10 genes": {"seen": 0.7, "depth": 0.5},
     "depth, all 10 genes, high counts": {"depth": 0.5, "level": 2},
-    "the same, parents act per unit of depth": {"depth": 0.5, "level": 2, "relative": True},
+    "the same, parents act per unit of depth": RELATIVE,
     "10 of 30 genes, which drive the others": {"depth": 0.5, "level": 1, "genes": 30, "picked": 10},
+    "the same, high and per unit of depth": RELATIVE | {"genes": 30, "picked": 10},
+    "all 6 genes, high and per unit of depth": RELATIVE | {"genes": 6},
 }
 
 

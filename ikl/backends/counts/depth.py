@@ -14,6 +14,7 @@ from ikl.core.names import Name
 
 SCORED = 0.05  # the share of all counts up to which the scored genes add next to nothing to the others' total
 RESPONSIVE = 0.1  # the share of a log depth's variance between environments past which it may be a response
+ENOUGH_GENES = 10  # among fewer, networks with quite different depths often fit equally well
 NONE = "Not conditioned on sequencing depth. Pass depth=True or a column, if it varies."
 IMPUTED = "Conditioned on sequencing depth, as imputed from all genes in the data."
 ADVICE = "Keep all genes in the data and pick with columns=, or name a column in depth=."
@@ -57,12 +58,13 @@ def _alone(cells: Cells, asked: bool) -> tuple[np.ndarray | None, str]:
     # A network's edges would take up a strong depth, and correlations miss a weak one.
     if not (asked or counts.depth_varies(cells.counts[:, cells.sampled].T) or imputation.needed()):
         return None, NONE
-    logs, few = np.log(depths := imputation.depths()), len(sample.counts) < FEWEST_GENES
+    logs, genes = np.log(depths := imputation.depths()), len(sample.counts)
     if (np.bincount(sample.envs, logs) / sample.sizes)[sample.envs].var() > RESPONSIVE * logs.var():
         doubt = "All genes shift together between environments, which may be depth or a shared response."
-        if few and not asked:
+        if genes < FEWEST_GENES and not asked:
             return None, f"Not conditioned on sequencing depth. {doubt} {ADVICE}"
         return depths, f"{IMPUTED} {doubt} {ADVICE}"
-    if few:
-        return depths, f"{IMPUTED} Among so few, any cause that they all share passes for depth. {ADVICE}"
+    if genes < ENOUGH_GENES:
+        doubt = "Among so few, any shared cause passes for depth, and a wrong depth can refute a true graph."
+        return depths, f"{IMPUTED} {doubt} {ADVICE}"
     return depths, IMPUTED
