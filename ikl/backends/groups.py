@@ -1,6 +1,7 @@
 """How much less rows tell when they come in groups, such as the cells of one mouse."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
 
 def unexplained(x: np.ndarray, covariates: np.ndarray) -> np.ndarray:
@@ -13,6 +14,12 @@ def unexplained(x: np.ndarray, covariates: np.ndarray) -> np.ndarray:
     covariates = covariates - covariates.mean(1, keepdims=True)
     left = x - np.linalg.lstsq(covariates.T, x.T)[0].T @ covariates
     return left * (left.std(1) > 1e-7 * x.std(1))[:, None]
+
+
+def group_sums(x: np.ndarray, members: np.ndarray, count: int) -> np.ndarray:
+    """The sums of the columns of `x` in each of `count` groups, where `members` numbers each column's."""
+    ones, starts = np.ones(len(members)), np.arange(len(members) + 1)
+    return np.asarray(x @ csr_array((ones, members.astype(int), starts), (len(members), count)))
 
 
 def design_effect(block: np.ndarray, groups: np.ndarray) -> float:

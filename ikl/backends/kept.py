@@ -27,6 +27,9 @@ class Kept(Generic[B]):
         self._places: dict[Family, tuple[B, int]] = {}
         self._held = 0
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Kept, ()  # batches are quicker to fit again than to send
+
     def __call__(
         self, families: Sequence[Family], fit: Callable[[list[Family]], Iterable[tuple[Sequence[int], B]]]
     ) -> Iterator[tuple[list[int], B, list[int]]]:

@@ -44,7 +44,8 @@ def likelihood_ratio_tail(
     """
     weight = np.sqrt(2 * np.maximum(least, 1e-300) / dof)
     statistic = np.maximum(dof + 2 * nats / weight, 1e-12)
-    return np.asarray(chdtrc(dof, statistic / np.maximum(variances / (weight**2 * statistic), 1)))
+    with np.errstate(over="ignore"):  # where `least` is 0
+        return np.asarray(chdtrc(dof, statistic / np.maximum(variances / (weight**2 * statistic), 1)))
 
 
 def discoveries(p_values: np.ndarray, tests: int, rate: float) -> np.ndarray:

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from ikl.backends.base import SWEEP, SampleBackend
+from ikl.backends.groups import group_sums
 from ikl.backends.layout import Family
 from ikl.backends.rows import Rows
 from ikl.core.model import Model
@@ -98,10 +99,7 @@ def _variances(
         for _, x in chunks:
             total, square = total + x @ np.ones(x.shape[1]), square + squares(x)
             if groups is not None:
-                members = groups[env][n : n + x.shape[1]].astype(int)
-                here += x @ csr_array(
-                    (np.ones(len(members)), members, np.arange(len(members) + 1)), (len(members), width)
-                )
+                here += group_sums(x, groups[env][n : n + x.shape[1]], width)
             n += x.shape[1]
         variance = (square - squares(total[:, None]) / n) / ((n - 1) * rows.sizes[env] * count**2)
         independent += variance

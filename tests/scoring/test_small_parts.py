@@ -6,6 +6,7 @@ import pytest
 
 import ikl
 from ikl.backends.registry import estimator
+from tests.worlds import gaussian_world
 
 CHAIN, TARGETS = [("A", "B"), ("B", "C")], {"rest": [], "a": ["A"], "b": ["B"]}
 
@@ -46,3 +47,12 @@ def test_groups_that_move_one_mechanism_are_no_change(kind):
         p.append(backend.changes(backend.layout.families(ikl.Graph(CHAIN))))
     (_, unchanged, _), _, (changed, _, _) = np.mean(np.array(p) < 0.05, 0)
     assert unchanged <= 0.1 and changed >= 0.95
+
+
+def test_two_batches_that_change_nothing_hide_no_target():
+    truth, exact = gaussian_world(rng := np.random.default_rng(0), 12, 4)
+    sample = exact.sample(600, 0)
+    tables = {e: sample[e].assign(batch=[f"{e}{k}" for k in rng.integers(0, 2, 600)]) for e in sample.names}
+    unknown = {e: ikl.unknown() if hit else [] for e, hit in exact.targets.items()}
+    score = ikl.score(ikl.Environments(tables, unknown, groups="batch"), truth.graph)
+    assert {e: set(hit) for e, hit in score.targets.items()} == {e: set(t) for e, t in exact.targets.items()}

@@ -107,6 +107,8 @@ def _determined(within: np.ndarray, means: np.ndarray) -> np.ndarray:
 
 def refuse_copies(rows: Rows, means: np.ndarray, within: np.ndarray) -> None:
     """Refuse a variable that other variables determine in all the data: every graph's IKL is infinite."""
+    if rows.sizes.sum() < 3:  # any two columns fit a line through two rows
+        return
     names = rows.layout.variables
     means = means[:, : len(names)] - means[0, : len(names)]
     means -= means.mean(0)
