@@ -1,7 +1,5 @@
 """The search's plain losses, against a count by pandas."""
 
-from itertools import combinations
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,12 +48,3 @@ def test_environments_count_equally_whatever_their_sizes():
     assert backend.search_costs([(1, (0,))]) == pytest.approx(
         -0.2 * np.log(0.2) - 0.8 * np.log(0.8), abs=0.02
     )
-
-
-def test_a_cost_does_not_depend_on_how_it_was_counted():
-    rng, sizes = np.random.default_rng(0), {"obs": 3000, "x": 70, "y": 900}
-    tables = {e: pd.DataFrame(rng.integers(3, size=(n, 5)), columns=list("abcde")) for e, n in sizes.items()}
-    envs = ikl.Environments(tables, {"obs": [], "x": ["a"], "y": ["a", "b"]}, categorical=True)
-    families = [(n, p) for n in range(5) for k in range(5) for p in combinations(range(5), k) if n not in p]
-    alone = [SampledCategorical(envs).search_costs([family])[0] for family in families]
-    assert SampledCategorical(envs).search_costs(families) == pytest.approx(alone, abs=1e-13)

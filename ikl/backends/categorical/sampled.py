@@ -18,6 +18,7 @@ from ikl.backends.categorical.joint import JointTable
 from ikl.backends.categorical.model import CategoricalModel
 from ikl.backends.categorical.residuals import state_residuals
 from ikl.backends.categorical.sketch import Sketch
+from ikl.backends.categorical.tally import TableCounter
 from ikl.backends.grouped_changes import allowing_for_groups
 from ikl.backends.layout import Family, Fit, Pool, rows_of, rule
 from ikl.backends.rows import Rows
@@ -63,7 +64,7 @@ class SampledCategorical(SampleBackend):
         self._quick = Estimates(rows, Counts(rows, self._sample))
         self._all = self._quick if whole else Estimates(rows, Counts(rows), self._quick)
         self._counts = self._all.counts
-        self._sketch = Sketch(self._quick, self._sample)
+        self._sketch = Sketch(self._quick, TableCounter(self._sample, self._counts.arities))
 
     def losses(self, families: Sequence[Family], fit: Fit) -> np.ndarray:
         if fit != "pooled":

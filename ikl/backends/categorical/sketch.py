@@ -1,45 +1,42 @@
 """A plain estimate of families' losses for a search, which asks for thousands and keeps few."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ikl.backends.categorical.cells import starts
-from ikl.backends.categorical.estimates import Estimates
-from ikl.backends.categorical.pools import PooledCounter, Pools
-from ikl.backends.categorical.tally import shared_bases
+from ikl.backends.categorical.estimates import BATCH, Estimates
+from ikl.backends.categorical.tally import TableCounter, shared_bases
 from ikl.backends.layout import Family
-
-BATCH = 1 << 15  # counts scored at once, so that they stay in the processor's cache
 
 
 class _Tables(NamedTuple):
-    """Slices of one node's tables, each pool by cell, and the family that each belongs to."""
+    """Parts of one node's tables, end to end: the family and the length of each, and their counts by environment."""
 
     node: int
     families: list[int]
+    lengths: list[int]
     counts: np.ndarray
 
 
 class Sketch:
-    """Pooled losses by Akaike's criterion, with a charge for rows that are alone in their cells."""
+    """Pooled losses by Akaike's criterion, with a charge for rows that are alone in their cells.
 
-    def __init__(self, estimates: Estimates, blocks: Sequence[np.ndarray]) -> None:
-        self._estimates, self._blocks, self._arities = estimates, blocks, estimates.counts.arities
+    A node's rows fall into *pools*: the environments that share its mechanism, and each one that targets it.
+    """
+
+    def __init__(self, estimates: Estimates, counter: TableCounter) -> None:
+        self._estimates, self._counter, self._arities = estimates, counter, estimates.counts.arities
         self._known: dict[Family, float] = {}
-        self._pools: dict[bytes, Pools] = {}
-
-    @cached_property
-    def _counter(self) -> PooledCounter:
-        return PooledCounter(self._blocks, self._arities)
+        self._known_pools: dict[int, tuple[np.ndarray, list[float]]] = {}
 
     def losses(self, families: Sequence[Family]) -> np.ndarray:
         """A family whose table is far too large for the rows has its node's loss without parents."""
-        known, reach = self._known, self._estimates.within_reach
-        families = [family if family in known or reach(family) else (family[0], ()) for family in families]
-        new = [family for family in dict.fromkeys(families) if family not in known]
+        families = [
+            family if self._estimates.within_reach(family) else (family[0], ()) for family in families
+        ]
+        new = [family for family in dict.fromkeys(families) if family not in self._known]
         losses, waiting, held = np.zeros(len(new)), [], 0
         for tables in self._count(new):
             waiting.append(tables)
@@ -48,50 +45,58 @@ class Sketch:
                 waiting, held = [], 0
         if waiting:
             losses += self._score(waiting, len(new))
-        known.update(zip(new, losses.tolist()))
-        return np.array([known[family] for family in families])
+        self._known.update(zip(new, losses.tolist()))
+        return np.array([self._known[family] for family in families])
 
     def _count(self, families: Sequence[Family]) -> Iterator[_Tables]:
-        for at, (node, parents) in enumerate(families):
-            if not parents:
-                (counts,) = self._counter.by_keys(
-                    self._estimates.columns((node, ())), [None], self._pooled(node)
-                )
-                yield _Tables(node, [at], counts)
+        """The node is each table's last axis. The others may come in any order."""
+        counter, arities, covariates = self._counter, self._arities, self._estimates.covariates
+        wanted = [(node, *parents) for node, parents in families]
+        for at in (at for at, (_, parents) in enumerate(families) if not parents):
+            yield self._by_keys(families[at], at)
         places = [at for at, (_, parents) in enumerate(families) if parents]
-        wanted = [(node, *parents) for node, parents in families if parents]
-        for (node, *base), members in shared_bases(wanted, 1).items():
-            yield from self._extended((node, tuple(base)), {extra: places[at] for at, extra in members})
+        for (node, *base), members in shared_bases([wanted[at] for at in places], 1).items():
+            columns, extras, owners = (*covariates, *base, node), [], []
+            for member, extra in members:
+                if counter.packs(columns, extra):
+                    extras.append(extra)
+                    owners.append(places[member])
+                else:
+                    yield self._by_keys(families[places[member]], places[member])
+            if extras:
+                counts = counter.extended(columns, extras)
+                cells = counts.shape[1]
+                lengths = [max(arities[extra] - 1, 1) * cells for extra in extras] + [cells] * len(extras)
+                yield _Tables(node, owners * 2, lengths, counts)
 
-    def _extended(self, family: Family, places: dict[int, int]) -> Iterator[_Tables]:
-        """The tables of a family with one more parent. `places` has the place of each that is asked for."""
-        counter, arities, node = self._counter, self._arities, family[0]
-        base, pools = self._estimates.columns(family), self._pooled(node)
-        most = counter.most_states(base, pools)
-        if few := [extra for extra in places if 1 < arities[extra] <= most]:
-            owners = [places[extra] for extra in few]
-            owners += [places[extra] for extra in few for _ in range(arities[extra] - 1)]
-            yield _Tables(node, owners, counter.by_bits(base, few, pools))
-        if many := [extra for extra in places if extra not in few]:
-            for extra, counts in zip(many, counter.by_keys(base, many, pools)):
-                yield _Tables(node, [places[extra]] * len(counts), counts)
+    def _by_keys(self, family: Family, at: int) -> _Tables:
+        columns, sizes = self._estimates.columns(family), self._estimates.sizes
+        sparse = family[1] and self._estimates.counts.cells(columns) * len(sizes) > 2 * sizes.sum()
+        counts = (self._counter.occupied if sparse else self._counter.by_keys)(columns)
+        return _Tables(family[0], [at], [len(counts) // len(sizes)], counts)
 
-    def _pooled(self, node: int) -> Pools:
-        targeted = self._estimates.layout.targets[node]
-        if (key := targeted.tobytes()) not in self._pools:
-            self._pools[key] = Pools(targeted, self._estimates.sizes, self._estimates.inflation)
-        return self._pools[key]
+    def _pools(self, node: int) -> tuple[np.ndarray, list[float]]:
+        """Pool by environment, the effective rows that a row is worth; and per pool, such a row's weight in a loss."""
+        if node not in self._known_pools:
+            sizes, targeted = self._estimates.sizes, self._estimates.layout.targets[node]
+            members = np.vstack([~targeted, np.arange(len(sizes)) == np.flatnonzero(targeted)[:, None]])
+            weights = members[members.any(1)] / sizes / len(sizes)
+            units = weights**2 @ (self._estimates.inflation * sizes) / (weights @ sizes)
+            self._known_pools[node] = weights / units[:, None], units.tolist()
+        return self._known_pools[node]
 
     def _score(self, batch: Sequence[_Tables], total: int) -> np.ndarray:
-        owners, units, shapes = [], [], []
-        for node, families, counts in batch:
-            owners += families
-            units += self._pooled(node).units * len(families)
-            shapes.append((*counts.shape, self._arities[node]))
-        slices, pools, cells, states = np.array(shapes).T
-        n = np.concatenate([tables.counts for tables in batch], None, dtype=float)
-        sizes = (cells // states).repeat(slices * pools)
-        arity = states.repeat(slices * pools * cells // states)
+        pooled, owners, lengths, states, units = [], [], [], [], []
+        for node, families, cells, counts in batch:
+            worth, weights = self._pools(node)
+            pooled.append(worth @ counts.reshape(-1, worth.shape[1]).T)
+            for weight in weights:
+                owners += families
+                lengths += cells
+                states += [self._arities[node]] * len(families)
+                units += [weight] * len(families)
+        n, sizes = np.concatenate(pooled, None), np.array(lengths) // states
+        arity = np.repeat(states, sizes)
         held = np.flatnonzero(n > 0)
         n, config = n[held], np.repeat(np.arange(len(arity)), arity)[held]
         around, nats = np.bincount(config, n, len(arity)), -_weighed_logs(n)
@@ -99,8 +104,7 @@ class Sketch:
         charge = np.maximum(np.log1p(arity[config[lone]] / np.maximum(around[config[lone]], 1)), 1)
         nats[lone] += np.minimum(n[lone], 2 - n[lone]) * charge
         by_config = _weighed_logs(around) + np.bincount(config, nats, len(arity))
-        owned = np.repeat(owners, pools.repeat(slices))
-        return np.bincount(owned, np.add.reduceat(by_config, starts(sizes)) * units, total)
+        return np.bincount(owners, np.add.reduceat(by_config, starts(sizes)) * units, total)
 
 
 def _weighed_logs(n: np.ndarray) -> np.ndarray:

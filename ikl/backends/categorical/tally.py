@@ -144,3 +144,12 @@ class TableCounter:
         shape = [*(self._arities[column] for column in columns), len(self._sizes)]
         keys = cell_keys([self._codes[column] for column in (*columns, -1)], shape)
         return np.bincount(keys, minlength=prod(shape)).astype(self._dtype)
+
+    def occupied(self, columns: Columns) -> np.ndarray:
+        """The same, without the configurations of all columns but the last that no row has."""
+        *above, last = columns
+        configs = cell_keys([self._codes[column] for column in above], [self._arities[c] for c in above])
+        ranks = np.cumsum(np.bincount(configs) > 0) - 1
+        shape = [int(ranks[-1]) + 1, self._arities[last], len(self._sizes)]
+        keys = cell_keys([ranks[configs], self._codes[last], self._codes[-1]], shape)
+        return np.bincount(keys, minlength=prod(shape))
