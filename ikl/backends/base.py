@@ -194,7 +194,7 @@ class SampleBackend(Backend):
         """The part of each loss that is a wary guess, such as the charge for rows alone in their cells."""
         return np.zeros(len(families))
 
-    def overstated(self, families: Sequence[Family]) -> np.ndarray:
+    def overstated(self, families: Sequence[Family], fit: Fit) -> np.ndarray:
         """By how much each loss may be too high because the rows cannot support its family. No part of an error."""
         return np.zeros(len(families))
 

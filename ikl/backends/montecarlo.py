@@ -214,8 +214,12 @@ class MonteCarlo(SampleBackend):
     def sizes(self, families: Sequence[Family]) -> np.ndarray:
         return self._estimator.sizes(families)
 
-    def overstated(self, families: Sequence[Family]) -> np.ndarray:
-        return self._estimator.overstated(families) if "_estimator" in vars(self) else np.zeros(len(families))
+    def overstated(self, families: Sequence[Family], fit: Fit) -> np.ndarray:
+        return (
+            self._estimator.overstated(families, fit)
+            if "_estimator" in vars(self)
+            else np.zeros(len(families))
+        )
 
     def penalties(self, families: Sequence[Family]) -> np.ndarray:
         return self._estimator.penalties(families)

@@ -58,10 +58,14 @@ class Part(NamedTuple):
         at = {node: i for i, node in enumerate(self.nodes)}
         return [(at[node], tuple(at[p] for p in parents)) for node, parents in families]
 
+    def rule(self, fit: Fit) -> Fit:
+        """The fit here. A part with no controls pools what it has."""
+        return self.backend.layout.control_fit if fit == "observational" else fit
+
     def fit(self, fit: Pool, at: Sequence[int]) -> Pool:
-        """The pool of some families. A part with no controls pools what it has."""
+        """The pool of some families."""
         if isinstance(fit, str):
-            return self.backend.layout.control_fit if fit == "observational" else fit
+            return self.rule(fit)
         return fit[np.ix_(at, self.places)]
 
 
@@ -166,7 +170,7 @@ class Panels(Backend):
             part, fit = next(served for served in self._served(fit) if env in served[0].places)
         else:
             part = next(self._routed([family]))[0]
-            fit = part.backend.layout.control_fit if fit == "observational" else fit
+            fit = part.rule(fit)
         return part.backend.impossible(part.local([family])[0], fit, part.places.index(env))
 
 
@@ -237,10 +241,10 @@ class SampledPanels(Panels, SampleBackend):
             sizes[at] = part.backend.sizes(local)
         return sizes
 
-    def overstated(self, families: Sequence[Family]) -> np.ndarray:
+    def overstated(self, families: Sequence[Family], fit: Fit) -> np.ndarray:
         biases = np.zeros(len(families))
         for part, at, local in self._routed(families):
-            biases[at] = part.backend.overstated(local) * len(part.places) / len(self.envs)
+            biases[at] = part.backend.overstated(local, part.rule(fit)) * len(part.places) / len(self.envs)
         return biases
 
     def changes(self, families: Sequence[Family]) -> np.ndarray:

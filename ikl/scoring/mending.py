@@ -181,7 +181,7 @@ class Mending:
         backend = self._samples[scorer]
 
         def losses(families: Sequence[Family]) -> np.ndarray:
-            return _losses(scorer, families) - backend.overstated(families)
+            return _losses(scorer, families) - backend.overstated(families, scorer.settings.fit)
 
         return edge_tests(backend, losses, graph, edges, self._bias + self._prices[scorer])
 

@@ -193,7 +193,7 @@ class Errors:
             variance[at] = max(sampling[at], _parameter_noise(backend, terms, at))
         self.stderr = np.sqrt(variance)
         if index is not None:
-            overstated = backend.overstated(index.families)
+            overstated = backend.overstated(index.families, terms.fit)
             if entropy and entropy.reference:  # what both sides guess cancels
                 theirs = backend.guessed(entropy.reference.families)[[node for node, _ in index.families]]
                 overstated = overstated + np.maximum(backend.guessed(index.families) - theirs, 0)

@@ -186,3 +186,8 @@ def test_whole_numbers_without_zeros_are_pointed_to_the_counts_estimator():
     for values, pointed in [(table, True), (table + 0.5, False)]:
         score = ikl.score(ikl.Environments({"control": values}, {"control": []}), [("a", "b")])
         assert ('estimator="counts"' in score.method) == pointed
+
+
+def test_a_line_from_few_controls_does_not_refute_a_curved_truth():
+    worlds = [scant(kind, seed, 3, 15) for kind in KINDS for seed in range(900, 908)]
+    assert np.mean([ikl.score(*made, fit="observational").p_value < 0.05 for made in worlds]) <= 0.1

@@ -160,7 +160,7 @@ class SampledCategorical(SampleBackend):
     def guessed(self, families: Sequence[Family]) -> np.ndarray:
         return self._all.summaries(self._all.supported(families))[1]
 
-    def overstated(self, families: Sequence[Family]) -> np.ndarray:
+    def overstated(self, families: Sequence[Family], fit: Fit) -> np.ndarray:
         return self._all.hidden_savings(families)
 
     def penalties(self, families: Sequence[Family]) -> np.ndarray:

@@ -192,7 +192,7 @@ class Nonlinear(SampleBackend):
             [outputs[i] * (2 + sum(effects[p] for p in parents)) for i, parents in families], float
         )
 
-    def overstated(self, families: Sequence[Family]) -> np.ndarray:
+    def overstated(self, families: Sequence[Family], fit: Fit) -> np.ndarray:
         """The margin for ties, spread over a graph's families: a reference may have a candidate's IKL too."""
         return np.full(len(families), self.tie_margin / len(self.layout.variables))
 
