@@ -1,18 +1,21 @@
 """Scoring candidates, from users' graphs to a leaderboard. A score is a comparison with one candidate."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ikl.backends.workers import one_thread
 from ikl.core.collector import collector_paused
 from ikl.core.ensemble import Ensemble
 from ikl.core.environments import Environments
 from ikl.core.errors import UnscorableGraph
 from ikl.core.graph import Graph
 from ikl.core.held_out import joined
+from ikl.core.model import Model
 from ikl.core.names import Name
 from ikl.graphs.members import Extremes
 from ikl.scoring.best_member import class_extremes
@@ -36,6 +39,7 @@ from ikl.scoring.target_table import declared_table, target_table
 from ikl.scoring.terms import Terms
 from ikl.scoring.variance import Errors
 
+SMALL = 2e9  # products in a covariance of the data, up to which BLAS threads cost more than they save
 LOOSE = (
     "The bound is loose: each environment's own fit has fewer rows than the shared one, and loses more than "
     "the candidate does. It can hide a misfit of that size."
@@ -52,7 +56,19 @@ def compare(
     train: Environments | None = None,
 ) -> Leaderboard:
     """Score and rank candidates. One that cannot be scored gets a row that says why."""
-    entrants = Entrants(envs, candidates, settings.acyclic)
+    rows = sum(len(source) for source in envs.sources.values() if not isinstance(source, Model))
+    with one_thread() if 0 < rows * len(envs.variables) ** 2 <= SMALL else nullcontext():
+        return _compare(exact, envs, Entrants(envs, candidates, settings.acyclic), settings, truth, train)
+
+
+def _compare(
+    exact: bool,
+    envs: Environments,
+    entrants: Entrants,
+    settings: Settings,
+    truth: Graph | None,
+    train: Environments | None,
+) -> Leaderboard:
     given = [one.candidate for one in entrants.members]
     scorer = Scorer.choose(envs if train is None else joined(envs, train), settings, given, exact)
     entrants.members = [stand_in(scorer, one) for one in entrants.members]
