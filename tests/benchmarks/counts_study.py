@@ -177,13 +177,21 @@ def score_screen(path, genes):
     graphs = {"truth": graph} | {f"edited {i}": edited(np.random.default_rng(i), graph, 20) for i in range(4)}
     board = ikl.compare(ikl.read_environments(path, "perturbation"), graphs)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return f"{board}\n{time.process_time():.0f} CPU seconds, {peak:,.0f} MB at the peak"
+    return board.table, f"{board}\n{time.process_time():.0f} CPU seconds, {peak:,.0f} MB at the peak"
 
 
 def large_screen(genes=1000, total=1_000_000):
+    """From disk, and then again on a local Dask cluster."""
+    from dask.distributed import Client
+
     with tempfile.TemporaryDirectory() as folder:
         alone(write_screen, path := Path(folder, "cells.h5ad"), genes, total)
-        print(alone(score_screen, path, genes))
+        table, report = alone(score_screen, path, genes)
+        print(report, flush=True)
+        with Client(n_workers=2, threads_per_worker=1, dashboard_address=None):
+            there = score_screen(path, genes)[0]
+        pd.testing.assert_frame_equal(there, table, rtol=1e-6)
+        print("The same on a cluster.")
 
 
 if __name__ == "__main__":
