@@ -5,9 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import gammaln, log_ndtr
 
-FEWEST_GENES = 6  # among which correlations tell a depth from a graph
 COMPARED = 12  # the columns with the highest means, on which the two laws differ most
-CLEAR, SHOWN = 2.0, 3.0  # standard errors
+CLEAR = 2.0  # standard errors
 CHANCE = 0.5  # the nats that one more parameter gains on average
 Law = Callable[
     [np.ndarray, np.ndarray], np.ndarray
@@ -15,12 +14,9 @@ Law = Callable[
 
 
 def shaped_like_counts(counts: np.ndarray) -> bool:
-    """Counts vary at least as much as a Poisson's do, and fade out to the right with no ceiling.
-
-    They also reach 0, or else are clearly skewed and show a Poisson's noise.
-    """
-    counts = counts[:, counts.any(0)]
-    if len(counts) < 100 or counts.max(initial=0) < 4:
+    """Counts reach 0, vary at least as much as a Poisson's do, and fade out to the right with no ceiling."""
+    counts = counts[:, (counts != counts[:1]).any(0)]
+    if len(counts) < 100 or counts.max(initial=0) < 4 or (counts.min(0) == 0).mean() < 0.5:
         return False
     if np.median(np.gcd.reduce(counts.clip(max=2**53).astype(np.int64))) > 1:  # rounded, as to fives
         return False
@@ -31,43 +27,17 @@ def shaped_like_counts(counts: np.ndarray) -> bool:
     top = counts.max(0)
     last, before = (counts == top).sum(0), (counts == top - 1).sum(0)
     missing = last * last / np.maximum(before, last) * top / (top + 1)
-    if missing.max() >= 20 or missing.mean() >= 3:
-        return False
-    if (counts.min(0) == 0).mean() >= 0.5:
-        return _normality(counts) <= 1
-    return _noisier_when_shallow(counts) and _normality(counts) < -1
+    return bool(missing.max() < 20 and missing.mean() < 3) and not _cut_off(counts)
 
 
-def _noisier_when_shallow(counts: np.ndarray) -> bool:
-    """Whether a value's relative variance rises as 1 / mean in the rows where the other columns are low.
-
-    Sequencing does that. Measurements that share a scale, such as prices, keep their relative variance.
-    """
-    if counts.shape[1] < FEWEST_GENES:
-        return False
-    logs = np.log(counts + 0.5)
-    centred = logs - logs.mean(0)
-    others = centred.sum(1, keepdims=True) - centred
-    fitted = others * (others * centred).sum(0) / ((others**2).sum(0) + 1e-12)
-    inverses, squares = np.exp(-fitted - logs.mean(0)), (centred - fitted) ** 2
-    rises, variances = inverses - inverses.mean(0), squares.mean(0) + 1e-12
-    weights = rises / variances**2
-    by_row = (weights * (squares - variances)).sum(1)
-    slope = by_row.sum() / ((weights * rises).sum() or 1)  # about 1 for counts
-    # Variance over mean never falls in deeper rows, as it does for sums of items. A little is left to chance.
-    dispersions, deep = squares / inverses, np.argsort(centred.sum(1))[-len(counts) // 4 :]
-    growing = np.median(dispersions[deep].mean(0) / (dispersions.mean(0) + 1e-12)) > 0.95
-    return bool(growing and 1 / 4 < slope < 4 and by_row.sum() > SHOWN * np.linalg.norm(by_row))
-
-
-def _normality(counts: np.ndarray) -> float:
-    """Vuong's test on the values above 0: past 1, rounded normals fit clearly better, and below -1 negative binomials.
+def _cut_off(counts: np.ndarray) -> bool:
+    """Whether rounded normals fit the values above 0 better than negative binomials, by Vuong's test.
 
     Both have two parameters. No column counts for more than a clear case, since a knock-down can skew one to the left.
     """
     highest = counts[:, np.argsort(-counts.mean(0), kind="stable")[:COMPARED]]
     evidence = np.clip([_evidence(column[column > 0]) for column in highest.T], -CLEAR, CLEAR)
-    return float(evidence.sum() / min(CLEAR * np.sqrt(len(evidence)), CLEAR * len(evidence) - 1))
+    return bool(evidence.sum() > min(CLEAR * np.sqrt(len(evidence)), CLEAR * len(evidence) - 1))
 
 
 def _evidence(positive: np.ndarray) -> float:

@@ -14,7 +14,7 @@ import pandas as pd
 from ikl.core import streams
 from ikl.core.cell_facts import names_a_fact, outsized_facts
 from ikl.core.columns import is_number
-from ikl.core.count_shape import FEWEST_GENES, shaped_like_counts
+from ikl.core.count_shape import shaped_like_counts
 from ikl.core.names import Name
 
 # Columns that a reader adds when it leaves genes out: each cell's total count, its unit, and its total over
@@ -35,6 +35,7 @@ LARGEST_LOG = 32
 BLUR = 0.1  # the most that the rounding of logs may move a value that is to show a whole number
 COARSE = 0.1  # logs that are rounded to this have lost all counts but the smallest
 MANY_GENES = 30  # fewer columns with one total may as well be the parts of a mixture
+FEWEST_GENES = 6  # among which correlations tell a depth from a graph
 SAMPLE_ROWS, SAMPLE_VALUES = 4096, 1 << 21
 
 

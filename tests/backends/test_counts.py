@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+from itertools import pairwise
 from pathlib import Path
 
 import anndata
@@ -386,3 +387,18 @@ def test_normalised_cells_cut_down_to_a_few_genes_are_refused():
         ikl.score(read(logs[:, list(graph.nodes)].copy()), graph)
     raw, picked = (ikl.score(read(form, columns=graph.nodes), graph).value for form in (cells, logs))
     assert picked == pytest.approx(raw, abs=1e-6)
+
+
+@pytest.mark.parametrize("constant", [False, True])
+def test_depth_is_found_along_a_strong_chain_and_beside_a_constant(constant):
+    rng, genes, tables = np.random.default_rng(1), [f"g{i}" for i in range(6)], {}
+    for target in "none", "g0", "g1":
+        depth, table, effect = rng.lognormal(0, 0.6, 300), {}, 1
+        for gene in genes:
+            mean = 30 * depth * effect * (0.3 if gene == target else 1)
+            table[gene] = rng.poisson(mean * rng.gamma(10, 0.1, 300))
+            effect = ((1 + table[gene]) / 31) ** 0.7
+        tables[target] = pd.DataFrame(table | ({"spike": 3} if constant else {}))
+    envs = ikl.Environments(tables, {name: [name] if name in genes else [] for name in tables})
+    score = ikl.score(envs, list(pairwise(genes)), estimator="counts")
+    assert score.value < 0.02 and score.p_value > 0.01

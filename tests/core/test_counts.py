@@ -228,32 +228,15 @@ def test_a_cascade_of_activations_is_no_depth():
     assert np.corrcoef(cascade.T).min() > 0 and not counts.depth_varies(cascade)
 
 
-@pytest.mark.parametrize("columns", [None, GENES[:3]])
-@pytest.mark.parametrize("level", [3, 5])
-def test_deep_counts_need_no_zeros_in_a_plain_table(level, columns):
-    envs = ikl.Environments.from_frame(frame(deep(level)[0]), "env", columns=columns)
-    assert envs.counts and envs.depth is None
+def test_rounded_readings_with_a_shared_cause_are_no_counts():
+    rng = np.random.default_rng(0)
+    logs = 4 + rng.normal(0, 0.5, (2000, 1)) + rng.normal(0, 0.15, (2000, 8))
+    assert not shaped_like_counts((np.exp(logs) + rng.normal(0, 4, logs.shape)).round().clip(1))
 
 
-def answers(rng, trait, cuts):
-    """Sums of ten items that are coded from 1."""
-    return sum(1 + np.digitize(trait + rng.normal(size=trait.shape), cuts) for _ in range(10))
-
-
-SCALED = {
-    "prices": lambda rng, factor, own: np.exp(4 + factor / 2 + own / 3),
-    "lengths": lambda rng, factor, own: 900 + 50 * factor + 40 * own,
-    "attitudes": lambda rng, factor, own: answers(rng, factor + own / 2, [-1, 0, 1, 2]),
-    "symptoms": lambda rng, factor, own: answers(rng, factor + own / 2, [1, 2, 3]),
-}
-
-
-@pytest.mark.parametrize("name", SCALED)
-def test_other_whole_numbers_with_a_common_factor_are_no_deep_counts(name):
-    for width in 3, 8, 40:
-        rng = np.random.default_rng(width)
-        values = SCALED[name](rng, rng.normal(size=(2000, 1)), rng.normal(size=(2000, width)))
-        assert not shaped_like_counts(values.round())
+def test_a_constant_column_does_not_hide_counts():
+    raw = np.random.default_rng(0).negative_binomial(5, 0.6, (500, 5))
+    assert shaped_like_counts(np.c_[raw, np.full(500, 3)])
 
 
 @pytest.mark.parametrize("decimals", [2, 3])

@@ -8,7 +8,6 @@ from ikl.backends.counts.cells import Cells
 from ikl.backends.counts.features import SCALE
 from ikl.backends.counts.imputation import Imputation
 from ikl.core import counts
-from ikl.core.count_shape import FEWEST_GENES
 from ikl.core.errors import IKLError
 from ikl.core.names import Name
 
@@ -61,7 +60,7 @@ def _alone(cells: Cells, asked: bool) -> tuple[np.ndarray | None, str]:
     logs, genes = np.log(depths := imputation.depths()), len(sample.counts)
     if (np.bincount(sample.envs, logs) / sample.sizes)[sample.envs].var() > RESPONSIVE * logs.var():
         doubt = "All genes shift together between environments, which may be depth or a shared response."
-        if genes < FEWEST_GENES and not asked:
+        if genes < counts.FEWEST_GENES and not asked:
             return None, f"Not conditioned on sequencing depth. {doubt} {ADVICE}"
         return depths, f"{IMPUTED} {doubt} {ADVICE}"
     if genes < ENOUGH_GENES:

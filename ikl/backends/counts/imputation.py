@@ -6,6 +6,7 @@ p(L | X) follow that same model. So the draw can stand for L as if that had been
 graph scores 0. The model is a network with one more parent for every gene.
 """
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -27,6 +28,13 @@ class Imputation:
     """The depths of some cells."""
 
     def __init__(self, sample: Sample) -> None:
+        if (
+            varies := np.ptp(sample.counts, axis=1) > 0
+        ).any() and not varies.all():  # a constant tells of no depth
+            totals = int(varies[len(varies) - sample.totals :].sum())
+            sample = replace(
+                sample, counts=sample.counts[varies], targets=sample.targets[varies], totals=totals
+            )
         self._sample, self._level = sample, np.zeros(sample.counts.shape[1])
         # EM starts from the unscored genes if there are any, since it would keep to a program of the scored ones.
         # Else genes count equally: from their total, it would keep to the most expressed one.
@@ -45,10 +53,14 @@ class Imputation:
     def _offset(self) -> runs.Run:
         return runs.with_offset(self._sample.take(self._first), self._level[self._first])
 
+    @cached_property
+    def _free(self) -> runs.Run:
+        return runs.best(self._offset, self._level[self._first])
+
     def needed(self) -> bool:
         """Whether the genes share an offset, which the best network without one does not explain.
 
-        A score test tells. But among few genes edges can take the offset up, so the two fits are compared too.
+        A score test tells. But among few genes edges can take the offset up, so the fits are compared too.
         """
         if len(self._sample.counts) == 1:
             return False
@@ -64,13 +76,17 @@ class Imputation:
         if pairs.sum() > SHOWN * np.linalg.norm(pairs):
             return True
         # The depths' spread costs as much as an edge, and each environment's mean a nat.
-        return runs.few(sample) and self._offset.loss + network.price + len(sample.sizes) < loss
+        genes, loss = len(sample.counts), loss - network.price - len(sample.sizes)
+        # Along a strong chain the offset fits badly. A free depth pays as a parent of every gene.
+        return genes < MANY_GENES and (
+            self._offset.loss < loss or self._free.loss + genes * network.price < loss
+        )
 
     def depths(self) -> np.ndarray:
         """A draw for every cell."""
         (genes, cells), rows = self._sample.counts.shape, self._first
         if genes < MANY_GENES:
-            chain = runs.best(self._offset.chain, self._level[rows])
+            chain = self._free.chain
             if len(more := self._rows(max(VALUES // genes, CELLS))) > len(rows):
                 chain, rows = runs.settled(self._extended(chain, rows, more), rounds=1).chain, more
         else:

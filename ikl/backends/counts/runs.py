@@ -58,19 +58,20 @@ def with_offset(sample: Sample, level: np.ndarray) -> Run:
     return _least(runs)
 
 
-def best(anchor: Chain, level: np.ndarray) -> Chain:
-    """The best run in which the depth's slopes are free, unless each is worse than an `anchor` with an offset.
+def best(offset: Run, level: np.ndarray) -> Run:
+    """The best run in which the depth's slopes are free, unless each is worse than the run with an `offset`.
 
     Real genes share programs too, and a free depth fits better if it takes one up. Such a depth shows itself by
-    following the interventions far more than the anchor's does, and is passed over.
+    following the interventions far more than the offset does, and is passed over.
     """
+    anchor = offset.chain
     sample, starts = anchor.network.features.sample, [anchor.copy()]
     starts[0].network.offset = None
     if few(sample):
         starts += [_step(started(sample, level)), started(sample, _sparsest(sample))]
     most = 2 * anchor.shift + anchor.network.price * len(sample.sizes)
     runs = [run for run in map(settled, starts) if run.chain.shift <= most]
-    return _least(runs).chain if runs else anchor
+    return _least(runs) if runs else offset
 
 
 def settled(chain: Chain, rounds: int = ROUNDS) -> Run:

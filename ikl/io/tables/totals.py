@@ -10,7 +10,6 @@ import pandas as pd
 
 from ikl.core import counts
 from ikl.core.columns import is_number
-from ikl.core.count_shape import FEWEST_GENES
 from ikl.core.names import Name, Names, canonical
 from ikl.core.progress import progress
 from ikl.core.streams import Merge
@@ -40,7 +39,7 @@ def with_totals(tables: list[Any], options: TableSettings) -> tuple[list[Any], T
     if (found := counts.genes_among(head, picked, trusted, bool(tables[0].measured))) is None:
         return tables, options
     genes, form, varies = found
-    if len(genes) < FEWEST_GENES and options.depth is None and not form.normalised:
+    if len(genes) < counts.FEWEST_GENES and options.depth is None and not form.normalised:
         return tables, options  # too few to show a depth here, so the estimator looks for one
     depth = False if options.depth is None and not varies else options.depth
     half = pd.Index(genes).isin(canonical(set(genes) - set(picked))[::2])
