@@ -389,10 +389,10 @@ def test_normalised_cells_cut_down_to_a_few_genes_are_refused():
     assert picked == pytest.approx(raw, abs=1e-6)
 
 
-@pytest.mark.parametrize("constant", [False, True])
-def test_depth_is_found_along_a_strong_chain_and_beside_a_constant(constant):
+@pytest.mark.parametrize(("constant", "controls"), [(False, 8), (True, 1)])
+def test_depth_is_found_along_a_strong_chain_and_beside_a_constant(constant, controls):
     rng, genes, tables = np.random.default_rng(1), [f"g{i}" for i in range(6)], {}
-    for target in "none", "g0", "g1":
+    for target in *range(controls), "g0", "g1":
         depth, table, effect = rng.lognormal(0, 0.6, 300), {}, 1
         for gene in genes:
             mean = 30 * depth * effect * (0.3 if gene == target else 1)

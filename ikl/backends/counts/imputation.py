@@ -6,7 +6,6 @@ p(L | X) follow that same model. So the draw can stand for L as if that had been
 graph scores 0. The model is a network with one more parent for every gene.
 """
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +20,7 @@ from ikl.core.progress import progress
 
 CELLS, VALUES = 4096, 1 << 20  # the model is fitted to so many cells, or to so many counts if that is more
 MANY_GENES = 50  # among which each says so little of the depth that two steps of EM will do
+COMPARED = 8  # environments on which fits are compared, since each target's own mechanism takes time
 SHOWN = 3.0  # standard errors at which a score test shows a depth
 
 
@@ -28,13 +28,7 @@ class Imputation:
     """The depths of some cells."""
 
     def __init__(self, sample: Sample) -> None:
-        if (
-            varies := np.ptp(sample.counts, axis=1) > 0
-        ).any() and not varies.all():  # a constant tells of no depth
-            totals = int(varies[len(varies) - sample.totals :].sum())
-            sample = replace(
-                sample, counts=sample.counts[varies], targets=sample.targets[varies], totals=totals
-            )
+        sample = sample.varying()  # a constant would argue against any depth
         self._sample, self._level = sample, np.zeros(sample.counts.shape[1])
         # EM starts from the unscored genes if there are any, since it would keep to a program of the scored ones.
         # Else genes count equally: from their total, it would keep to the most expressed one.
@@ -75,6 +69,8 @@ class Imputation:
         pairs = sums**2 - squares
         if pairs.sum() > SHOWN * np.linalg.norm(pairs):
             return True
+        if len(sample.sizes) > COMPARED:
+            return Imputation(self._sample.largest(COMPARED)).needed()
         # The depths' spread costs as much as an edge, and each environment's mean a nat.
         genes, loss = len(sample.counts), loss - network.price - len(sample.sizes)
         # Along a strong chain the offset fits badly. A free depth pays as a parent of every gene.

@@ -43,3 +43,17 @@ class Sample:
             sizes=np.bincount(self.envs[rows]),
             clusters=None,
         )
+
+    def largest(self, count: int) -> Self:
+        """The environments with the most cells."""
+        envs = np.sort(np.argsort(-self.sizes, kind="stable")[:count])
+        cells = self.take(np.flatnonzero(np.isin(self.envs, envs)))
+        return replace(cells, sizes=self.sizes[envs], targets=self.targets[:, envs])
+
+    def varying(self) -> Self:
+        """Without the constant genes, unless all are."""
+        varies = np.ptp(self.counts, axis=1) > 0
+        if varies.all() or not varies.any():
+            return self
+        totals = int(varies[len(varies) - self.totals :].sum())
+        return replace(self, counts=self.counts[varies], targets=self.targets[varies], totals=totals)
