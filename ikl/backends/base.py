@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc
 
-from ikl.backends.layout import Family, Fit, Layout, Pool
+from ikl.backends.layout import Family, Fit, Layout, Pool, nodes_of
 from ikl.backends.rows import Rows
 from ikl.core.environments import Environments
 from ikl.core.errors import IKLError
@@ -188,7 +188,7 @@ class SampleBackend(Backend):
         """
         common = [(i, tuple(p for p in a if p in b)) for (i, a), (_, b) in zip(families, others)]
         extra = self.sizes(families) + self.sizes(others) - 2 * self.sizes(common)
-        return np.maximum(extra, 0) * self.rows.parameter_variance[[node for node, _ in families]]
+        return np.maximum(extra, 0) * self.rows.parameter_variance[nodes_of(families)]
 
     def guessed(self, families: Sequence[Family]) -> np.ndarray:
         """The part of each loss that is a wary guess, such as the charge for rows alone in their cells."""
@@ -202,7 +202,7 @@ class SampleBackend(Backend):
         """What a search adds to a loss so that chance does not buy an edge: by default, the extended BIC."""
         edges = np.array([len(parents) for _, parents in families])
         bic = self.sizes(families) * np.log(self.rows.effective.sum())
-        unit = np.sqrt(self.rows.parameter_variance / 2)[[node for node, _ in families]]
+        unit = np.sqrt(self.rows.parameter_variance / 2)[nodes_of(families)]
         return (bic + 4 * edges * np.log(len(self.layout.variables))) * unit
 
     def search_costs(self, families: Sequence[Family]) -> np.ndarray | None:

@@ -13,7 +13,7 @@ from ikl.backends.base import CHUNK, Joint, SampleBackend
 from ikl.backends.categorical.elimination import BUDGET
 from ikl.backends.drawing import draw
 from ikl.backends.gaussian.model import GaussianModel
-from ikl.backends.layout import Family, Fit, Pool, rows_of
+from ikl.backends.layout import Family, Fit, Pool, nodes_of, rows_of
 from ikl.backends.true_densities import TrueDensities, on_grid
 from ikl.core.environments import Environments
 from ikl.core.model import Model
@@ -115,7 +115,7 @@ class MonteCarlo(SampleBackend):
         return np.where(own, self._true.direct(families), settled[:, None])
 
     def entropies(self, families: Sequence[Family], where: np.ndarray) -> np.ndarray:
-        values = self._true.entropies[[node for node, _ in families]]
+        values = self._true.entropies[nodes_of(families)]
         unknown = where & ~self._true.direct(families)
         if (asked := unknown.any(1)).any():
             values[unknown] = self._estimator.entropies(_chosen(families, asked), unknown[asked])[
@@ -124,7 +124,7 @@ class MonteCarlo(SampleBackend):
         return values
 
     def cross_entropies(self, families: Sequence[Family], fit: Pool) -> np.ndarray:
-        values = self._true.crosses[[node for node, _ in families]]
+        values = self._true.crosses[nodes_of(families)]
         if (asked := ~self._true.settled(families, self.layout.pool(families, fit))).any():
             values[asked] = self._estimator.cross_entropies(
                 _chosen(families, asked), rows_of(fit, np.flatnonzero(asked))

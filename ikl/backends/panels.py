@@ -13,7 +13,7 @@ import numpy as np
 
 from ikl.backends import registry
 from ikl.backends.base import Backend, NoModel, SampleBackend
-from ikl.backends.layout import Family, Fit, Layout, Pool
+from ikl.backends.layout import Family, Fit, Layout, Pool, nodes_of
 from ikl.backends.marginal import assembled, marginal, mechanisms, within
 from ikl.backends.rows import Rows
 from ikl.core.environments import Environments
@@ -127,7 +127,7 @@ class Panels(Backend):
     def approximate_losses(self, families: Sequence[Family]) -> np.ndarray:
         """The node's loss with no parents, less what the parents save where they are observed."""
         losses = self.losses([(node, ()) for node in range(len(self.layout.variables))], "pooled")
-        losses = losses[[node for node, _ in families]]
+        losses = losses[nodes_of(families)]
         for part, at, local in self._routed(families):
             both = [*((node, ()) for node, _ in local), *local]
             found = part.backend.approximate_losses(both)

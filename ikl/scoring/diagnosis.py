@@ -5,7 +5,7 @@ from itertools import compress, starmap
 
 import numpy as np
 
-from ikl.backends.layout import Family
+from ikl.backends.layout import Family, nodes_of
 from ikl.core.collector import collector_paused
 from ikl.core.graph import Graph
 from ikl.core.held_out import Training
@@ -40,10 +40,7 @@ def investigate(
     into the `tied` nodes.
     """
     layout = scorer.layout
-    families, own = (
-        scorer.layout.families(graph.induced(layout.variables)),
-        layout.targets if own is None else own,
-    )
+    families, own = layout.families(graph.induced(layout.variables)), layout.targets if own is None else own
     found = [
         item
         for item in (
@@ -174,7 +171,7 @@ def _worth(
 ) -> tuple[np.ndarray, np.ndarray]:
     """What one more parent saves where it is observed, and the p-value that it saves nothing."""
     layout, backend = scorer.layout, scorer.sampled
-    seen, targeted = layout.observes(larger), own[[node for node, _ in larger]]
+    seen, targeted = layout.observes(larger), own[nodes_of(larger)]
     sums, usual = [], (seen & (targeted == layout.targeted(larger))).all(1).tolist()
     for at, (big, small) in enumerate(zip(larger, smaller)):
         # Both are fitted and scored in the same environments.

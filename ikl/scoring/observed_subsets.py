@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ikl.backends.base import NoModel, TooLarge
-from ikl.backends.layout import Family
+from ikl.backends.layout import Family, nodes_of
 from ikl.backends.marginal import marginal
 from ikl.backends.panels import SampledPanels
 from ikl.core.names import Name, grouped, listing
@@ -101,7 +101,7 @@ class ObservedSubsets:
         index, layout, at = self._index, self._index.scorer.layout, self._index.lead[row]
         skipped, whole = layout.observed & ~index.own(at), layout.observes(index.of[at])
         for cells, _, scored in terms.mechanisms(row):
-            skipped[[node for node, _ in cells.families]] &= ~scored
+            skipped[nodes_of(cells.families)] &= ~scored
         notes, by_nodes = (
             [],
             grouped(range(len(layout.environments)), lambda e: tuple(skipped[:, e].nonzero()[0].tolist())),
@@ -135,7 +135,7 @@ def _marginal(index: FamilyIndex, at: int, seen: list[Name], cut: np.ndarray) ->
         if at in index.models:
             return model_density(scorer, marginal(index.models[at], seen), cut)
         # Cells that a candidate frees beyond the declared targets must not fit its mechanisms either.
-        spared = scorer.pool(families) & ~index.own(at)[[node for node, _ in families]]
+        spared = scorer.pool(families) & ~index.own(at)[nodes_of(families)]
         pool = np.where(spared.any(1, keepdims=True), spared, scorer.pool(families))
         if not _parents_vary(scorer, families, pool & scorer.layout.observes(families)):
             return None

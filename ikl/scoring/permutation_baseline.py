@@ -16,7 +16,7 @@ from math import comb
 import numpy as np
 
 from ikl.backends.base import SWEEP
-from ikl.backends.layout import Family
+from ikl.backends.layout import Family, nodes_of
 from ikl.core.environments import generator
 from ikl.core.graph import Graph
 from ikl.scoring.divergence import Divergence
@@ -80,7 +80,7 @@ def _savings(index: FamilyIndex) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     def saved(losses: Callable[[Sequence[Family]], np.ndarray], families: list[Family]) -> np.ndarray:
         """Every copy has each node once, so only what parents save can differ between copies."""
         found = losses([*((node, ()) for node in range(nodes)), *families])
-        return found[[node for node, _ in families]] - found[nodes:]
+        return found[nodes_of(families)] - found[nodes:]
 
     with np.errstate(invalid="ignore"):
         own = saved(scorer.losses if known else quick, index.families)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ikl.backends.layout import nodes_of
 from ikl.backends.marginal import conditionals
 from ikl.core.environments import Environments
 from ikl.core.errors import IKLError
@@ -102,7 +103,7 @@ def _terms(scorer: Scorer, candidate: Candidate, seen: Graph, counted: np.ndarra
     if isinstance(candidate, Model):
         given = model_density(scorer, conditionals(candidate, seen), counted)
         return [given, given.cells._replace(weight=-1, own=np.ones(given.losses.shape, bool))]
-    counted, observed = counted[[node for node, _ in families]], layout.observes(families)
+    counted, observed = counted[nodes_of(families)], layout.observes(families)
     for at in np.flatnonzero(counted.any(1) & ~(observed & layout.observational).any(1)):
         family = [layout.variables[i] for i in (families[at][0], *families[at][1])]
         raise IKLError(

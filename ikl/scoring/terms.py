@@ -321,7 +321,7 @@ class Terms:
         """Why one sum is infinite: its first infinite cell, in words."""
         layout, infinite = self.scorer.layout, np.isinf(self.decomposed(at)[0])
         for cells, source, scored in self.mechanisms(at):
-            for f, env in np.argwhere(scored & infinite[[node for node, _ in cells.families]]).tolist():
+            for f, env in np.argwhere(scored & infinite[nodes_of(cells.families)]).tolist():
                 why = self.scorer.backend.impossible(cells.families[f], source, env).rstrip(".")
                 node, name = str(layout.variables[cells.families[f][0]]), str(layout.environments[env])
                 return f"Infinite at node {node!r} in environment {name!r}: {why}."

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array, vstack
 
 from ikl.backends.base import SWEEP, SampleBackend
 from ikl.backends.groups import group_sums
-from ikl.backends.layout import Family
+from ikl.backends.layout import Family, nodes_of
 from ikl.backends.rows import Rows
 from ikl.core.model import Model
 from ikl.scoring import significance
@@ -195,7 +195,7 @@ class Errors:
         if index is not None:
             overstated = backend.overstated(index.families, terms.fit)
             if entropy and entropy.reference:  # what both sides guess cancels
-                theirs = backend.guessed(entropy.reference.families)[[node for node, _ in index.families]]
+                theirs = backend.guessed(entropy.reference.families)[nodes_of(index.families)]
                 overstated = overstated + np.maximum(backend.guessed(index.families) - theirs, 0)
             bare = np.isin(np.arange(len(index)), index.bare)
             self.overstated = index.by_row(overstated[index.members].sum(1) * bare)

@@ -9,7 +9,7 @@ from ikl.backends.categorical.cells import OccupiedCells
 from ikl.backends.categorical.counts import Counts
 from ikl.backends.categorical.tally import Columns
 from ikl.backends.kept import Kept
-from ikl.backends.layout import Family
+from ikl.backends.layout import Family, nodes_of
 from ikl.backends.rows import Rows
 from ikl.core.errors import IKLError
 from ikl.core.names import listing
@@ -52,7 +52,7 @@ class Estimates:
 
     def batches(self, families: Sequence[Family]) -> Iterator[tuple[slice, Batch]]:
         """Runs of families, each with its cells."""
-        nodes = np.array([node for node, _ in families], int)
+        nodes = nodes_of(families)
         for run, tables in self.counts.batches([self.columns(family) for family in families], BATCH):
             yield run, Batch(nodes[run], OccupiedCells(tables), self.layout, self.sizes, self.inflation)
 
@@ -94,7 +94,7 @@ class Estimates:
         """Losses with a margin that chance and sparse cells do not make up."""
         loss, charge, used = self.summaries(families)
         edges = np.array([len(parents) for _, parents in families])
-        return loss + charge / 2 + (used / 2 + PER_EDGE * edges) * self.unit[[node for node, _ in families]]
+        return loss + charge / 2 + (used / 2 + PER_EDGE * edges) * self.unit[nodes_of(families)]
 
     def selected(self, families: Sequence[Family]) -> list[Family]:
         """Forward selection within each family's parents, all families in step."""

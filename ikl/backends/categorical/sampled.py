@@ -20,7 +20,7 @@ from ikl.backends.categorical.residuals import state_residuals
 from ikl.backends.categorical.sketch import Sketch
 from ikl.backends.categorical.tally import TableCounter
 from ikl.backends.grouped_changes import allowing_for_groups
-from ikl.backends.layout import Family, Fit, Pool, rows_of, rule
+from ikl.backends.layout import Family, Fit, Pool, nodes_of, rows_of, rule
 from ikl.backends.rows import Rows
 from ikl.core.environments import Environments
 from ikl.core.errors import IKLError
@@ -166,12 +166,12 @@ class SampledCategorical(SampleBackend):
     def penalties(self, families: Sequence[Family]) -> np.ndarray:
         """Half a unit per parameter in use, and per edge enough for the best of many that chance offers."""
         used = self._quick.summaries(self._quick.supported(families))[2]
-        return used / 2 * self._quick.unit[[node for node, _ in families]] + self._edge_penalties(families)
+        return used / 2 * self._quick.unit[nodes_of(families)] + self._edge_penalties(families)
 
     def _edge_penalties(self, families: Sequence[Family]) -> np.ndarray:
         edges = np.array([len(parents) for _, parents in families])
         per_edge = np.log(len(self.layout.variables) ** 2 / EDGE_LEVEL)
-        return per_edge * edges * self._quick.edge_unit[[node for node, _ in families]]
+        return per_edge * edges * self._quick.edge_unit[nodes_of(families)]
 
     def search_costs(self, families: Sequence[Family]) -> np.ndarray:
         return self._sketch.losses(families) + self._edge_penalties(families)

@@ -8,12 +8,9 @@ import numpy as np
 
 def cell_keys(codes: Sequence[np.ndarray], shape: Sequence[int]) -> np.ndarray:
     """Each row's cell in a flattened table: `np.ravel_multi_index`, but in narrow integers for speed."""
-    keys, cells = (
-        codes[0].astype(np.min_scalar_type(shape[0])) if codes else np.zeros(1, int),
-        prod(shape[:1]),
-    )
-    for column, states in zip(codes[1:], shape[1:]):
-        keys = keys.astype(np.min_scalar_type(cells := cells * states), copy=False)
+    keys = codes[0].astype(np.min_scalar_type(shape[0])) if codes else np.zeros(1, int)
+    for used, (column, states) in enumerate(zip(codes[1:], shape[1:]), 2):
+        keys = keys.astype(np.min_scalar_type(prod(shape[:used])), copy=False)
         keys *= states
         np.add(keys, column, out=keys, casting="unsafe")
     return keys.astype(np.min_scalar_type(prod(shape)), copy=False)

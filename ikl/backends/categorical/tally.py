@@ -110,9 +110,8 @@ class TableCounter:
         for some in joined:
             states = [self._arities[extra] for extra in some]
             total = prod(states) * cells
-            whole = cell_keys([self._codes[extra] for extra in some], states) * np.min_scalar_type(
-                total
-            ).type(cells)
+            stride = np.min_scalar_type(total).type(cells)  # its type widens the keys
+            whole = cell_keys([self._codes[extra] for extra in some], states) * stride
             whole += keys
             counts = np.bincount(whole, minlength=total).astype(self._dtype)
             for count in states:

@@ -18,7 +18,7 @@ from ikl.backends.counts.mechanisms import Mechanisms, Shared
 from ikl.backends.counts.regression import Regression
 from ikl.backends.counts.sums import Sums
 from ikl.backends.gaussian.model import GaussianModel
-from ikl.backends.layout import Family, Pool
+from ikl.backends.layout import Family, Pool, nodes_of
 from ikl.backends.rows import Rows
 from ikl.core.counts import Form
 from ikl.core.environments import Environments
@@ -197,7 +197,7 @@ class Counts(SampleBackend):
 
     def sizes(self, families: Sequence[Family]) -> np.ndarray:
         degrees = [len(parents) for _, parents in families]
-        nodes = np.repeat(np.array([node for node, _ in families], int), degrees)
+        nodes = np.repeat(nodes_of(families), degrees)
         parents = np.fromiter(chain.from_iterable(parents for _, parents in families), int)
         slopes = np.bincount(
             np.arange(len(families)).repeat(degrees), self._slope_sizes[nodes, parents], len(families)
@@ -219,7 +219,7 @@ class Counts(SampleBackend):
 
     def approximate_losses(self, families: Sequence[Family]) -> np.ndarray:
         regressions, alone = self._approximate
-        return alone[[node for node, _ in families]] - regressions.savings(families)
+        return alone[nodes_of(families)] - regressions.savings(families)
 
     def prefetch(self, parents: Sequence[Sequence[int]]) -> None:
         self._approximate[0].prefetch(parents)

@@ -28,7 +28,7 @@ from ikl.backends.gaussian.moments import FetchedMoments, WholeMoments, measure
 from ikl.backends.gaussian.regression import Regression, batches, inverse, regress
 from ikl.backends.gaussian.statistics import Fitted, GaussianStatistics, cross_entropy, entropy, peak, scale
 from ikl.backends.kept import Kept
-from ikl.backends.layout import Family, Fit
+from ikl.backends.layout import Family, Fit, nodes_of
 from ikl.backends.rows import SUBSAMPLE, Rows
 from ikl.core.environments import Environments
 from ikl.core.errors import IKLError
@@ -139,7 +139,7 @@ class GaussianEstimates(GaussianStatistics, SampleBackend):
             entropies[at] = fits.entropies[places]
         if not self._stuck.any():
             return entropies
-        stuck = self._stuck[[node for node, _ in families]] & where
+        stuck = self._stuck[nodes_of(families)] & where
         if len(at := np.flatnonzero(stuck.any(1))):
             pooled = self.cross_entropies([families[i] for i in at.tolist()], "pooled")
             entropies[at] = np.where(stuck[at], pooled, entropies[at])

@@ -14,7 +14,7 @@ from ikl.backends.gaussian.estimates import GaussianEstimates
 from ikl.backends.gaussian.model import GaussianModel
 from ikl.backends.gaussian.regression import inverse, regress
 from ikl.backends.gaussian.statistics import Fitted
-from ikl.backends.layout import Family, Fit
+from ikl.backends.layout import Family, Fit, nodes_of
 from ikl.core.model import Model
 
 
@@ -42,7 +42,7 @@ def null_cumulants(
     steps = [given + np.arange(len(logs)) for _, logs, given in backend.whitened or []]
     joint = _log_variance(counts.repeat(list(map(len, steps))), np.concatenate(steps)).sum(0)
     targeted = backend.layout.targeted(families)
-    varies = ~backend.constant()[[node for node, _ in families]]
+    varies = ~backend.constant()[nodes_of(families)]
     ranks = backend.sizes(families) - 2
     parts = np.zeros((len(families), 3))
     which, envs = np.nonzero(targeted & varies)

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from ikl.backends.layout import Family
+from ikl.backends.layout import Family, nodes_of
 
 COLLINEAR = 1e-13  # a share of a variance below this is rounding error
 FEW, PADDED = 400, 8  # families and parents up to which a batch costs little more than its loops in Python
@@ -19,7 +19,7 @@ def batches(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Families of one size at a time: their positions, and their columns (parents, `extra`, node)."""
     parents = [some for _, some in families]
-    sizes, last = np.fromiter(map(len, parents), int), np.array([node for node, _ in families], int)
+    sizes, last = np.fromiter(map(len, parents), int), nodes_of(families)
     flat, ends = np.fromiter(chain.from_iterable(parents), int), sizes.cumsum()
     for size in np.flatnonzero(np.bincount(sizes)).tolist():
         at = np.flatnonzero(sizes == size)

@@ -10,7 +10,7 @@ from ikl.backends.base import CHUNK, SWEEP
 from ikl.backends.gaussian.estimates import GaussianEstimates
 from ikl.backends.gaussian.regression import inverse
 from ikl.backends.gaussian.statistics import Fitted, peak, scale
-from ikl.backends.layout import Family, Pool, rows_of
+from ikl.backends.layout import Family, Pool, nodes_of, rows_of
 
 
 class Forms:
@@ -109,9 +109,7 @@ def log_densities(
     rest = np.flatnonzero(~whole)
     shared, pools = [families[f] for f in rest.tolist()], rows_of(fit, rest)
     pool = (
-        backend.weights(fit)[[node for node, _ in shared]]
-        if isinstance(fit, str)
-        else backend.layout.pool(shared, pools)
+        backend.weights(fit)[nodes_of(shared)] if isinstance(fit, str) else backend.layout.pool(shared, pools)
     )
     carried = bool(((pool == 0) & ~own[rest]).any())  # whether a fit is scored outside its pool
     forms, pulls, stretches, peaks = Forms(backend), Forms(backend), [], [np.zeros((own.shape[1], 0))]

@@ -9,7 +9,7 @@ from math import ceil
 import numpy as np
 
 from ikl.backends.base import CHUNK, SampleBackend
-from ikl.backends.layout import Family, Fit, Pool, rule
+from ikl.backends.layout import Family, Fit, Pool, nodes_of, rule
 from ikl.backends.nonlinear.approximate import approximate_losses, associations
 from ikl.backends.nonlinear.changes import change_p_values, dependence_p_values
 from ikl.backends.nonlinear.fits import Fits, Job, longest_first
@@ -91,7 +91,7 @@ class Nonlinear(SampleBackend):
     def cross_entropies(self, families: Sequence[Family], fit: Pool) -> np.ndarray:
         alike = self._alike(families, fit)
         cross = np.array(self._fits.losses(self._shared(families, fit))).reshape(alike.shape)
-        cross[self._table.fixed[[node for node, _ in families]]] = np.inf  # no density reaches a constant
+        cross[self._table.fixed[nodes_of(families)]] = np.inf  # no density reaches a constant
         return np.where(alike, self.entropies(families, alike), cross)
 
     def _alike(self, families: Sequence[Family], fit: Pool) -> np.ndarray:
@@ -202,7 +202,7 @@ class Nonlinear(SampleBackend):
 
     def _penalty(self, families: Sequence[Family], per_parameter: float, per_edge: float) -> np.ndarray:
         """The penalty per edge does not shrink with the rows, since a misfit that buys an edge does not."""
-        noise = np.sqrt(self.rows.parameter_variance / 2)[[node for node, _ in families]]
+        noise = np.sqrt(self.rows.parameter_variance / 2)[nodes_of(families)]
         edges = np.array([len(parents) for _, parents in families])
         return per_parameter * self.sizes(families) * noise + per_edge * edges
 
